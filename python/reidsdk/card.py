@@ -1,0 +1,83 @@
+"""The model card: what a model file says about itself, as plain values and arrays."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.errors import ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "reidsdk.card"
+INPUT_NAME = "crops"
+OUTPUT_NAME = "vectors"
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """The cosine above which a stranger matches in `false_match_rate` of searches."""
+
+    similarity: float
+    false_match_rate: float
+    gallery_size: int
+    true_match_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class ModelCard:
+    """Describes a graph from uint8 (N, height, width, 3) RGB crops to (N, dimension) unit vectors.
+
+    `fingerprint` names the trained weights, so a change of precision, a new threshold and an
+    engine all keep it. `target` is the runtime that an INT8 graph was quantised for.
+    `mahalanobis` is the fitted metric's factor L, of shape (dimension, rank).
+    """
+
+    name: str
+    fingerprint: str
+    height: int
+    width: int
+    dimension: int
+    resize: str = "bilinear"
+    precision: str = "fp32"
+    target: str | None = None
+    training_data: str = ""
+    terms: str = ""
+    accuracy: Mapping[str, float] = field(default_factory=dict)
+    thresholds: tuple[Threshold, ...] = ()
+    mahalanobis: NDArray[np.float32] | None = field(default=None, repr=False)
+
+    def summary(self) -> dict[str, Any]:
+        """The card as JSON values, with the metric's rank in place of the metric."""
+        rank = None if self.mahalanobis is None else self.mahalanobis.shape[1]
+        return asdict(replace(self, mahalanobis=None)) | {"mahalanobis": rank}
+
+    def to_json(self) -> str:
+        """The text that model and engine files store."""
+        values = self.summary() | {"format_version": FORMAT_VERSION}
+        if self.mahalanobis is not None:
+            raw = self.mahalanobis.astype("<f4").tobytes()
+            values["mahalanobis"] = base64.b64encode(raw).decode()
+        return json.dumps(values)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: object) -> "ModelCard":
+        """Reads `to_json`'s text; `source` names the file in errors."""
+        try:
+            values = json.loads(text)
+            version = values.pop("format_version")
+            if version == FORMAT_VERSION:
+                values["thresholds"] = tuple(Threshold(**each) for each in values["thresholds"])
+                if values["mahalanobis"] is not None:
+                    factor = np.frombuffer(base64.b64decode(values["mahalanobis"]), "<f4")
+                    values["mahalanobis"] = factor.reshape(values["dimension"], -1)
+                return cls(**values)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ModelError(f"{source}: its model card is damaged ({error!r})") from error
+        raise ModelError(
+            f"{source}: its format version is {version}, and this reidsdk reads version "
+            f"{FORMAT_VERSION}; upgrade reidsdk"
+        )

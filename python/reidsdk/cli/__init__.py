@@ -1,0 +1,26 @@
+"""The `reidsdk` command. Each module named in COMMANDS defines one function, `command`."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from reidsdk.errors import ReidError
+
+COMMANDS: list[str] = [
+]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs one command and exits. What a user can put right is reported without a traceback."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback(help="Find a person among other cameras' pictures.")(lambda: None)
+    # Loading only the command that was named keeps start-up short.
+    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
+        app.command(name)(import_module(f"reidsdk.cli.{name.replace('-', '_')}").command)
+    try:
+        app(arguments, prog_name="reidsdk")
+    except (ReidError, OSError) as error:
+        sys.exit(f"error: {error}")
