@@ -18,11 +18,8 @@ add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-Wall;-We
 
 find_package(Threads REQUIRED)
 
-add_library(reidsdk STATIC
-  csrc/core/interrupt.cpp
-  csrc/cpu/simd.cpp
-  csrc/cpu/threads.cpp
-)
+file(GLOB sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/cpu/*.cpp)
+add_library(reidsdk STATIC ${sources})
 add_library(reidsdk::reidsdk ALIAS reidsdk)
 target_compile_features(reidsdk PUBLIC cxx_std_20)
 target_include_directories(reidsdk
@@ -36,12 +33,14 @@ elseif(NOT MSVC AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_compile_definitions(reidsdk PRIVATE REIDSDK_ARM)
 endif()
 
+include(csrc/cuda/cuda.cmake OPTIONAL)
+include(cmake/install.cmake OPTIONAL)
+
 if(REIDSDK_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_core NO_EXTRAS
-    csrc/bindings/module.cpp
-  )
+  file(GLOB bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+  pybind11_add_module(_core NO_EXTRAS ${bindings})
   target_include_directories(_core PRIVATE csrc)
   target_link_libraries(_core PRIVATE reidsdk)
   install(TARGETS _core DESTINATION reidsdk COMPONENT python)

@@ -7,4 +7,8 @@ namespace reidsdk::bindings {
 
 namespace py = pybind11;
 
+void bind_cuda(py::module_& module);
+void bind_index(py::module_& module);
+void bind_resize(py::module_& module);
+
 }  // namespace reidsdk::bindings

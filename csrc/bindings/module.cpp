@@ -29,6 +29,9 @@ void translate(std::exception_ptr thrown) {
 
 PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate);
+  bind_cuda(module);
+  bind_index(module);
+  bind_resize(module);
   module.def("simd_level", [] { return simd_name(simd_level()); });
   module.def("simd_levels", [] {
     std::vector<const char*> names;

@@ -1,6 +1,50 @@
 """Person re-identification: embed crops, then search and re-rank them."""
 
-from reidsdk.card import ModelCard
-from reidsdk.errors import ReidError
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["ModelCard", "ReidError"]
+if TYPE_CHECKING:
+    from reidsdk.card import ModelCard
+    from reidsdk.embedding import Embedder
+    from reidsdk.errors import ReidError
+    from reidsdk.evaluation import Report, evaluate
+    from reidsdk.gallery import Gallery, Identities
+    from reidsdk.ranking import END, Index, KReciprocal, Mahalanobis, Matches
+
+__all__ = [
+    "END",
+    "Embedder",
+    "Gallery",
+    "Identities",
+    "Index",
+    "KReciprocal",
+    "Mahalanobis",
+    "Matches",
+    "ModelCard",
+    "ReidError",
+    "Report",
+    "evaluate",
+]
+
+# Names load on first use: NumPy and ONNX Runtime take time and start threads when imported.
+_HOMES = {
+    "card": ("ModelCard",),
+    "embedding": ("Embedder",),
+    "errors": ("ReidError",),
+    "evaluation": ("Report", "evaluate"),
+    "gallery": ("Gallery", "Identities"),
+    "ranking": ("END", "Index", "KReciprocal", "Mahalanobis", "Matches"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"reidsdk.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'reidsdk' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,7 +8,19 @@ import typer
 
 from reidsdk.errors import ReidError
 
-COMMANDS: list[str] = [
+COMMANDS = [
+    "demo",
+    "embed",
+    "index",
+    "search",
+    "evaluate",
+    "threshold",
+    "train",
+    "export",
+    "wrap",
+    "build-engine",
+    "verify",
+    "info",
 ]
 
 
