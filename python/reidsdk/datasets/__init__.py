@@ -1,0 +1,6 @@
+"""Labelled crops on disk: the public benchmarks' layouts, a folder per person, and CSV."""
+
+from reidsdk.datasets.dataset import Crop, Dataset
+from reidsdk.datasets.layouts import read_dataset
+
+__all__ = ["Crop", "Dataset", "read_dataset"]

@@ -1,0 +1,29 @@
+"""What a data set is, whatever its layout on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Crop:
+    """One picture of one person. Names are text, so `007` is not `7`."""
+
+    path: Path
+    person: str
+    camera: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Dataset:
+    """Crops to train on, and crops of other people to test on. Any split may be empty."""
+
+    name: str
+    train: tuple[Crop, ...] = ()
+    query: tuple[Crop, ...] = ()
+    gallery: tuple[Crop, ...] = ()
+
+    def __repr__(self) -> str:
+        return (
+            f"Dataset({self.name!r}, {len(self.train)} train, {len(self.query)} query, "
+            f"{len(self.gallery)} gallery)"
+        )
