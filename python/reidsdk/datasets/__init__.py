@@ -2,5 +2,6 @@
 
 from reidsdk.datasets.dataset import Crop, Dataset
 from reidsdk.datasets.layouts import read_dataset
+from reidsdk.datasets.samples import SAMPLES
 
-__all__ = ["Crop", "Dataset", "read_dataset"]
+__all__ = ["SAMPLES", "Crop", "Dataset", "read_dataset"]
