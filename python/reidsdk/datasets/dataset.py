@@ -1,5 +1,6 @@
 """What a data set is, whatever its layout on disk."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,14 @@ class Dataset:
     train: tuple[Crop, ...] = ()
     query: tuple[Crop, ...] = ()
     gallery: tuple[Crop, ...] = ()
+
+    def without(self, paths: Collection[Path]) -> "Dataset":
+        """The same data set, less the crops at `paths`."""
+        dropped = frozenset(paths)
+        splits = (self.train, self.query, self.gallery)
+        return Dataset(
+            self.name, *(tuple(c for c in split if c.path not in dropped) for split in splits)
+        )
 
     def __repr__(self) -> str:
         return (
