@@ -58,12 +58,17 @@ def _read_folder(root: Path, seed: int) -> Dataset:
         return _named_by_style(name, *splits)
 
     paths = find_images(root)
-    if len(folders) == 1 and all(path.parent != root for path in paths):
+    unlabelled = {path.parent for path in paths if not _says_whose(path.name)}
+    if len(folders) == 1 and folders[0] not in unlabelled and all(p.parent != root for p in paths):
         # Archives unpack into a folder of their own: CUHK01/campus, msmt17/MSMT17_V1.
         return _read_folder(folders[0], seed)
     if paths and all(p.parent == root and _CUHK01_NAME.fullmatch(p.name) for p in paths):
         return _read_cuhk01(paths, seed)
     return _named_by_style(name, _label(root, paths), (), ())
+
+
+def _says_whose(name: str) -> bool:
+    return bool(_LABELLED_NAME.match(name) or _CUHK01_NAME.fullmatch(name))
 
 
 def _label(folder: Path, paths: Sequence[Path]) -> tuple[Crop, ...]:

@@ -32,6 +32,8 @@ def read_manifest(path: Path) -> Dataset:
         raise DatasetError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from error
 
     splits: list[dict[Path, Crop]] = [{}, {}, {}]
+    people: dict[str, str] = {}
+    cameras: dict[str, str] = {}
     for where, cells in _records(path, text):
         if not cells["path"].lower().endswith(IMAGE_SUFFIXES):
             raise DatasetError(f"{where}: {cells['path'][:80]!r} is not the path of a picture")
@@ -41,8 +43,8 @@ def read_manifest(path: Path) -> Dataset:
             raise DatasetError(f"{where}: the split is {split!r}; use train, query or gallery")
         crop = Crop(
             path.parent / cells["path"].replace("\\", "/"),
-            unicodedata.normalize("NFC", cells["person"]),
-            unicodedata.normalize("NFC", cells.get("camera", "")) or None,
+            _name(cells["person"], people, where),
+            _name(cells.get("camera", ""), cameras, where) or None,
         )
         if splits[_SPLITS[split]].setdefault(crop.path, crop) != crop:
             raise DatasetError(
@@ -52,6 +54,17 @@ def read_manifest(path: Path) -> Dataset:
     if not any(splits):
         raise DatasetError(f"{path}: lists no pictures")
     return Dataset(path.stem, *(tuple(split.values()) for split in splits))
+
+
+def _name(cell: str, spellings: dict[str, str], where: str) -> str:
+    """Names that look the same are the same. Two that differ only in case may be a slip or not."""
+    name = " ".join(unicodedata.normalize("NFKC", cell).split())
+    if (earlier := spellings.setdefault(name.casefold(), name)) != name:
+        raise DatasetError(
+            f"{where}: {name!r} differs from the earlier {earlier!r} only in letter case; spell "
+            "them alike, or tell them further apart"
+        )
+    return name
 
 
 def _records(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
