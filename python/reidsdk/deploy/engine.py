@@ -1,0 +1,170 @@
+"""Builds a TensorRT engine from a model file.
+
+The network is strongly typed, so the precision is the graph's own, and the same calls serve
+TensorRT 10, TensorRT 11 and TensorRT-RTX.
+"""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from reidsdk.card import INPUT_NAME, ModelCard
+from reidsdk.embedding.model_file import read_card
+from reidsdk.embedding.tensorrt_file import EngineHeader, write_engine
+from reidsdk.embedding.tensorrt_gpu import Gpu
+from reidsdk.embedding.tensorrt_library import Library, load_library
+from reidsdk.errors import DeviceError, InputError, ModelError
+from reidsdk.files import replacing
+
+DEFAULT_MAX_BATCH = 64
+MAX_BATCH = 4096
+
+
+def build_engine(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    max_batch: int = DEFAULT_MAX_BATCH,
+    usual_batch: int | None = None,
+    gpu: int | None = None,
+    timing_cache: str | os.PathLike[str] | None = None,
+    bare: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> EngineHeader:
+    """Builds an engine for batches of 1 to `max_batch`, tuned for `usual_batch`, and writes it.
+
+    It is built for GPU number `gpu`, by default the first. On a machine with none, TensorRT-RTX
+    builds for every GPU that it supports. `timing_cache` is read if it exists, and written back.
+    `bare` writes TensorRT's own plan, for Triton or DeepStream, which `Embedder` cannot load.
+    """
+    usual_batch = max_batch if usual_batch is None else usual_batch
+    if not 1 <= usual_batch <= max_batch <= MAX_BATCH:
+        raise InputError(
+            f"the usual batch is {usual_batch} and the largest {max_batch}; "
+            f"choose 1 <= usual <= largest <= {MAX_BATCH}"
+        )
+    files = [Path(each).resolve() for each in (model, output, timing_cache) if each is not None]
+    if len(set(files)) < len(files) or files[1].suffix.lower() == ".onnx" or files[1].is_dir():
+        raise InputError(
+            f"{output}: the engine needs a file of its own, apart from the model and the timing "
+            f"cache, such as {files[0].stem}.engine"
+        )
+    card = read_card(model)
+    if card.precision == "int8" and card.target != "tensorrt":
+        raise ModelError(
+            f"{model}: this INT8 model was quantised for the target {card.target!r}; export the "
+            "FP32 model again with --precision int8 --target tensorrt"
+        )
+    library = load_library()
+    device = None
+    try:
+        device = Gpu(gpu or 0)
+    except DeviceError:
+        if gpu is not None or library.name != "tensorrt_rtx":
+            raise
+
+    def build(monitor: object) -> bytes:
+        with ExitStack() as held:
+            if device:
+                device.retain(held)
+                held.enter_context(device.current())
+            builder = library.trt.Builder(library.logger)
+            config = _configure(builder, card, usual_batch, max_batch)
+            config.progress_monitor = monitor
+            if device and library.name == "tensorrt_rtx":
+                config.num_compute_capabilities = 1
+                config.set_compute_capability(library.trt.ComputeCapability.CURRENT, 0)
+            return _build_plan(library, builder, config, Path(model), timing_cache)
+
+    plan = _watch(library.trt, build, progress)
+    header = EngineHeader(card, library.platform(device), max_batch, str(files[0]))
+    if bare:
+        with replacing(output) as partial:
+            partial.write_bytes(plan)
+    else:
+        write_engine(output, header, plan)
+    return header
+
+
+def _configure(builder: Any, card: ModelCard, usual: int, largest: int) -> Any:
+    profile = builder.create_optimization_profile()
+    shapes = [(batch, card.height, card.width, 3) for batch in (1, usual, largest)]
+    profile.set_shape(INPUT_NAME, *shapes)
+    config = builder.create_builder_config()
+    config.add_optimization_profile(profile)
+    return config
+
+
+def _build_plan(
+    library: Library,
+    builder: Any,
+    config: Any,
+    model: Path,
+    timing_cache: str | os.PathLike[str] | None,
+) -> bytes:
+    trt = library.trt
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, library.logger)
+    graph = model.read_bytes()
+    if not parser.parse(graph):
+        library.reasons()  # The parser's own list says the same, without a limit.
+        errors = "".join(f"\n  {parser.get_error(each)}" for each in range(parser.num_errors))
+        raise ModelError(f"{model}: TensorRT cannot parse this model:{errors}")
+    if timing_cache is not None:
+        saved = Path(timing_cache).read_bytes() if Path(timing_cache).exists() else b""
+        cache = config.create_timing_cache(saved)
+        if cache is None or not config.set_timing_cache(cache, False):
+            raise InputError(
+                f"{timing_cache}: not a timing cache of this TensorRT and GPU; delete it, or name "
+                f"another file{library.reasons()}"
+            )
+    plan = builder.build_serialized_network(network, config)
+    if plan is None:
+        raise DeviceError(f"{model}: TensorRT could not build an engine{library.reasons()}")
+    if timing_cache is not None:
+        with replacing(timing_cache) as partial:
+            partial.write_bytes(cache.serialize())
+    return bytes(plan)
+
+
+def _watch(
+    trt: Any, build: Callable[[object], bytes], progress: Callable[[int, int], None] | None
+) -> bytes:
+    """Runs `build` on another thread, since TensorRT swallows what its callbacks raise.
+
+    Ctrl-C, or an error in `progress`, then arrives here and stops the build at its next step.
+    """
+    reports: queue.SimpleQueue[tuple[int, int] | None] = queue.SimpleQueue()
+    stopped = threading.Event()
+    outer_phases: dict[str, int] = {}
+
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            if not parent:
+                outer_phases[phase] = steps
+                reports.put((0, steps))
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            if phase in outer_phases:
+                reports.put((step + 1, outer_phases[phase]))
+            return not stopped.is_set()
+
+        def phase_finish(self, phase: str) -> None:
+            if steps := outer_phases.pop(phase, 0):
+                reports.put((steps, steps))
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            building = thread.submit(build, Monitor())
+            building.add_done_callback(lambda _: reports.put(None))
+            while report := reports.get():
+                if progress:
+                    progress(*report)
+        finally:
+            stopped.set()
+    return building.result()

@@ -1,0 +1,135 @@
+"""The engine file: a TensorRT plan, its model card and what it was built for.
+
+Layout, little-endian: 8 bytes of magic, the format version (u32), the lengths of the header (u32)
+and of the plan (u64), a CRC-32 of both (u32), the header as JSON, the plan. TensorRT trusts the
+plan that it is handed, so damage has to be found here.
+"""
+
+import json
+import os
+import shlex
+import struct
+import zlib
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from reidsdk.card import ModelCard
+from reidsdk.errors import ModelError
+from reidsdk.files import replacing
+
+FORMAT_VERSION = 1
+_MAGIC = b"REIDSDK\x00"
+_PREFIX = struct.Struct("<8sIIQI")
+LIBRARIES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a plan is tied to. TensorRT-RTX can build with no GPU, for all that it supports."""
+
+    library: str
+    version: str
+    system: str
+    gpu: str | None
+    capability: str | None
+
+    def runs_on(self, other: "Platform") -> bool:
+        """Whether a plan built for this platform may be loaded on `other`."""
+        software = (other.library, other.version, other.system)
+        return (self.library, self.version, self.system) == software and (
+            self.capability in (None, other.capability)
+        )
+
+    def __str__(self) -> str:
+        gpu = f"{self.gpu} (compute capability {self.capability})" if self.gpu else "any RTX GPU"
+        return f"{LIBRARIES[self.library]} {self.version}, {self.system}, {gpu}"
+
+
+@dataclass(frozen=True)
+class EngineHeader:
+    """Describes a plan; `model` is the path of the model file that it was built from."""
+
+    card: ModelCard
+    built_for: Platform
+    max_batch: int
+    model: str
+
+    def rebuild_command(self, path: str | os.PathLike[str]) -> str:
+        """The command that builds the engine at `path` again."""
+        options = ["-o", os.fspath(path), "--max-batch", str(self.max_batch)]
+        return shlex.join(["reidsdk", "build-engine", self.model, *options])
+
+
+def is_engine(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` is meant as an engine, by its name or its first bytes."""
+    file = Path(path)
+    if file.suffix.lower() in (".engine", ".plan", ".trt"):
+        return True
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        return opened.read(len(_MAGIC)) == _MAGIC
+
+
+def write_engine(path: str | os.PathLike[str], header: EngineHeader, plan: bytes) -> None:
+    """Writes an engine file, whole or not at all."""
+    values = {
+        "model": header.model,
+        "max_batch": header.max_batch,
+        "built_for": asdict(header.built_for),
+        "card": header.card.to_json(),
+    }
+    text = json.dumps(values).encode()
+    checksum = zlib.crc32(plan, zlib.crc32(text))
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(_PREFIX.pack(_MAGIC, FORMAT_VERSION, len(text), len(plan), checksum))
+        file.write(text)
+        file.write(plan)
+
+
+def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader, memoryview]:
+    """An engine file's header and plan. Needs neither TensorRT nor a GPU."""
+    try:
+        data = memoryview(Path(path).read_bytes())
+    except OSError as error:
+        raise ModelError(f"{path}: cannot read the engine ({error.strerror})") from error
+    rebuild = shlex.join(["reidsdk", "build-engine", "MODEL.onnx", "-o", os.fspath(path)])
+    if not _MAGIC.startswith(data[: len(_MAGIC)]):
+        raise ModelError(
+            f"{path}: not a reidsdk engine (a bare TensorRT plan has no model card); "
+            f"build one with: {rebuild}"
+        )
+    header, expected = None, f"at least {_PREFIX.size}"
+    if len(data) >= _PREFIX.size:
+        _, version, text_size, plan_size, checksum = _PREFIX.unpack_from(data)
+        if version != FORMAT_VERSION:
+            raise ModelError(
+                f"{path}: its format version is {version}, and this reidsdk reads version "
+                f"{FORMAT_VERSION}; upgrade reidsdk, or rebuild it with: {rebuild}"
+            )
+        body = data[_PREFIX.size :]
+        expected = f"{_PREFIX.size + text_size + plan_size:,}"
+        if header := _parse_header(bytes(body[:text_size]), path):
+            rebuild = header.rebuild_command(path)
+        if len(body) >= text_size + plan_size:
+            if header and zlib.crc32(body) == checksum:
+                return header, body[text_size:]
+            raise ModelError(
+                f"{path}: the engine is damaged (its checksum is {zlib.crc32(body):08x}, and "
+                f"should be {checksum:08x}); copy it again, or rebuild it with: {rebuild}"
+            )
+    raise ModelError(
+        f"{path}: the engine is truncated (it has {len(data):,} bytes, and should have "
+        f"{expected}); copy it again, or rebuild it with: {rebuild}"
+    )
+
+
+def _parse_header(text: bytes, path: object) -> EngineHeader | None:
+    try:
+        values = json.loads(text)
+        card, built_for = values.pop("card"), Platform(**values.pop("built_for"))
+        return EngineHeader(ModelCard.from_json(card, path), built_for, **values)
+    except ModelError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
