@@ -1,0 +1,276 @@
+"""The Embedder: it checks input once, and hands batches of crops to a back end."""
+
+import os
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from numbers import Integral
+from operator import length_hint
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from reidsdk import _core
+from reidsdk.card import ModelCard
+from reidsdk.embedding.backend import Backend, on_gpu
+from reidsdk.embedding.batches import Batch, crop_batches
+from reidsdk.embedding.boxes import BoxFormat, as_edges
+from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
+from reidsdk.embedding.model_file import STARTER
+from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
+
+Progress: TypeAlias = Callable[[int, int], None] | None
+BackendName: TypeAlias = Literal["onnxruntime", "tensorrt"]
+
+
+@dataclass(frozen=True, eq=False)
+class BoxVectors:
+    """One row a box. An invalid box has a row of zeros."""
+
+    vectors: NDArray[np.float32]
+    valid: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class FileVectors:
+    """Row i of `vectors` is from `paths[i]`. `unreadable` says what is wrong with other files."""
+
+    paths: list[Path]
+    vectors: NDArray[np.float32]
+    unreadable: dict[Path, str]
+
+
+class Embedder:
+    """Turns pictures of people into unit vectors. Any number of threads may share one.
+
+    `model` is an `.onnx` model, an `.engine` file, or None for the starter model. `device` is
+    "cpu", "cuda" or "cuda:N"; left out, a model runs on the CPU and an engine on the first GPU.
+    `backend` is left out to go by the file's suffix. `threads` defaults to every usable core.
+    """
+
+    card: ModelCard
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | None = None,
+        device: str | None = None,
+        backend: BackendName | None = None,
+        threads: int | None = None,
+    ) -> None:
+        if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= 1024):
+            raise InputError(f"threads is {threads!r}; give 1 to 1024, or None for every core")
+        if not isinstance(model, str | os.PathLike | None):
+            raise InputError(f"model is {type(model).__name__}; give the path of a model file")
+        self.path = STARTER if model is None else Path(model)
+        self.backend, gpu = _choose(self.path, device, backend)
+        self.device = "cpu" if gpu is None else f"cuda:{gpu}"
+        self.threads = None if threads is None else int(threads)
+        self._backend: Backend | None = _open(self.path, self.backend, gpu, self.threads)
+        self.card = self._backend.card
+        self._absolute = self.path.absolute()
+
+    def embed(
+        self, images: Picture | Iterable[Picture], color: Color = "rgb", progress: Progress = None
+    ) -> NDArray[np.float32]:
+        """The (N, D) vectors of paths, PIL images or uint8 arrays, each of one person.
+
+        One picture alone gives (1, D). `color` is the channel order of arrays. The first bad
+        picture raises `ImageError`; `embed_files` goes on instead.
+        """
+        check_color(color)
+        backend, pictures = self._running(), _pictures(images)
+        total, done = length_hint(pictures), 0
+        vectors = np.empty((total, self.card.dimension), np.float32)
+        with closing(self._batches(backend, pictures, color)) as batches:
+            for batch in batches:
+                for error in batch.errors.values():
+                    raise error
+                start, done = done, done + len(batch.crops)
+                if done > len(vectors):
+                    vectors.resize((done + done // 4, self.card.dimension), refcheck=False)
+                vectors[start:done] = self._run(backend, batch.crops)
+                if progress:
+                    progress(done, max(done, total))
+        vectors.resize((done, self.card.dimension), refcheck=False)
+        return vectors
+
+    def embed_files(
+        self, paths: Iterable[str | os.PathLike[str]], progress: Progress = None
+    ) -> Iterator[FileVectors]:
+        """Yields the vectors of any number of files, a batch at a time, and lists bad files."""
+        backend, pictures = self._running(), _pictures(paths)
+        total, done = length_hint(pictures), 0
+        with closing(self._batches(backend, map(_path, pictures), "rgb")) as batches:
+            for batch in batches:
+                good = [row for row in batch.files if row not in batch.errors]
+                result = FileVectors(
+                    [Path(batch.files[row]) for row in good],
+                    self._run(backend, batch.crops[good] if batch.errors else batch.crops),
+                    {Path(batch.files[row]): str(error) for row, error in batch.errors.items()},
+                )
+                done += len(batch.crops)
+                if progress:
+                    progress(done, max(done, total))
+                yield result
+
+    def embed_crops(
+        self, crops: NDArray[np.uint8], progress: Progress = None
+    ) -> NDArray[np.float32]:
+        """The vectors of (N, height, width, 3) uint8 RGB crops that have the card's size."""
+        backend, crops = self._running(), np.asarray(crops)
+        if crops.dtype != np.uint8 or crops.shape[1:] != (self.card.height, self.card.width, 3):
+            raise ImageError(
+                f"crops is {crops.dtype} {crops.shape}, not uint8 (N, {self.card.height}, "
+                f"{self.card.width}, 3); `embed` takes pictures of any size"
+            )
+        vectors = np.empty((len(crops), self.card.dimension), np.float32)
+        for start in range(0, len(crops), backend.batch_size):
+            rows = slice(start, min(start + backend.batch_size, len(crops)))
+            vectors[rows] = self._run(backend, np.ascontiguousarray(crops[rows]))
+            if progress:
+                progress(rows.stop, len(crops))
+        return vectors
+
+    def embed_boxes(
+        self, frame: Any, boxes: ArrayLike, color: Color = "rgb", box_format: BoxFormat = "xyxy"
+    ) -> BoxVectors:
+        """The vectors of the people in `boxes` of one uint8 frame, which is read in place.
+
+        Boxes are in pixels, and are clipped to the frame. One that is empty, reversed, not finite
+        or wholly outside keeps its row, as zeros. On a GPU, `frame` may be a DLPack CUDA array.
+        """
+        backend, edges = self._running(), as_edges(boxes, box_format)
+        run_boxes = getattr(backend, "run_boxes", None)
+        if not on_gpu(frame):
+            frame, color = rgb_view(frame, color, "the frame"), "rgb"
+        elif run_boxes is None:
+            raise DeviceError(
+                "the frame is on a GPU and this Embedder is on the CPU; open it with "
+                "device='cuda', or copy the frame to the host"
+            )
+        check_color(color)
+        if run_boxes and len(edges):
+            vectors, valid = run_boxes(frame, edges, color == "bgr")
+            vectors[~valid] = 0
+            self._check(vectors, len(edges), valid)
+            return BoxVectors(vectors, valid)
+        vectors = np.zeros((len(edges), self.card.dimension), np.float32)
+        valid = _core.valid_boxes(edges, *frame.shape[:2])
+        rows = valid.nonzero()[0]
+        for start in range(0, len(rows), backend.batch_size):
+            part = rows[start : start + backend.batch_size]
+            crops, _ = _core.crop_boxes(
+                frame, edges[part], self.card.height, self.card.width, self.threads or 0
+            )
+            vectors[part] = self._run(backend, crops)
+        return BoxVectors(vectors, valid)
+
+    def close(self) -> None:
+        """Frees the model now, rather than when the Embedder is collected."""
+        backend, self._backend = self._backend, None
+        if backend is not None:
+            backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same file."""
+        return type(self), (self._absolute, self.device, self.backend, self.threads)
+
+    def __repr__(self) -> str:
+        return f"Embedder({str(self.path)!r}, device={self.device!r}, backend={self.backend!r})"
+
+    def _running(self) -> Backend:
+        if (backend := self._backend) is None:
+            raise InputError(f"the Embedder of {self.path} is closed; open another")
+        return backend
+
+    def _batches(
+        self, backend: Backend, pictures: Iterable[Picture], color: Color
+    ) -> Generator[Batch, None, None]:
+        shape = (backend.batch_size, self.card.height, self.card.width)
+        return crop_batches(pictures, color, shape, min(self.threads or os.cpu_count() or 1, 8))
+
+    def _run(self, backend: Backend, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        if not len(crops):
+            return np.empty((0, self.card.dimension), np.float32)
+        vectors = backend.run(crops)
+        self._check(vectors, len(crops))
+        return vectors
+
+    def _check(
+        self, vectors: NDArray[np.float32], count: int, valid: NDArray[np.bool_] | bool = True
+    ) -> None:
+        shape = (count, self.card.dimension)
+        if vectors.shape != shape or vectors.dtype != np.float32:
+            raise ModelError(
+                f"{self.path}: it gave {vectors.dtype} {vectors.shape} where its card says "
+                f"float32 {shape}; export it again"
+            )
+        squares = np.einsum("ij,ij->i", vectors, vectors)
+        unit = np.abs(squares - valid) < 0.02
+        if not unit.all():
+            raise ModelError(
+                f"{self.path}: it gave a vector of length {np.sqrt(squares[~unit][0]):.3g}, not 1; "
+                "its weights are damaged or overflow at this precision, so export it again"
+            )
+
+
+def _choose(
+    path: Path, device: str | None, backend: BackendName | None
+) -> tuple[BackendName, int | None]:
+    """The back end, and the GPU's number or None for the CPU."""
+    suffix = path.suffix.lower()
+    backend = backend or ("tensorrt" if suffix == ".engine" else "onnxruntime")
+    if backend not in ("onnxruntime", "tensorrt"):
+        raise InputError(f"backend is {backend!r}; give 'onnxruntime', 'tensorrt' or None")
+    if (backend, suffix) == ("tensorrt", ".onnx"):
+        raise InputError(
+            f"{path}: TensorRT runs engines, and loading never builds one; run "
+            f"`reidsdk build-engine {path}` and open the engine"
+        )
+    if device is None:
+        return backend, 0 if backend == "tensorrt" else None
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))):
+        raise InputError(f"device is {device!r}; give 'cpu', 'cuda' or one such as 'cuda:1'")
+    if match[0] != "cpu":
+        return backend, int(match[1] or 0)
+    if backend == "tensorrt":
+        raise InputError(f"{path}: an engine runs only on a GPU; for the CPU, open its .onnx model")
+    return backend, None
+
+
+def _open(path: Path, backend: BackendName, gpu: int | None, threads: int | None) -> Backend:
+    if backend == "tensorrt":
+        from reidsdk.embedding.tensorrt import TensorRTBackend
+
+        return TensorRTBackend(path, gpu or 0)
+    from reidsdk.embedding.onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend
+
+    if gpu is None:
+        return OnnxRuntimeBackend(path, threads)
+    return OnnxRuntimeCudaBackend(path, gpu, threads)
+
+
+def _pictures(images: Any) -> Iterable[Picture]:
+    """`images`, or a list of it if it is one picture."""
+    single = (
+        isinstance(images, str | bytes | os.PathLike | Image.Image)
+        or getattr(images, "ndim", None) in (0, 2, 3)
+        or not isinstance(images, Iterable)
+    )
+    return [images] if single else images
+
+
+def _path(path: object) -> str | os.PathLike[str]:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"embed_files takes paths, not {type(path).__name__}; use `embed`")
+    return path

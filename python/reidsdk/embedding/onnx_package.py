@@ -1,0 +1,31 @@
+"""Editing ONNX files, which needs the `onnx` package. Inference never imports this."""
+
+import os
+import zlib
+
+from reidsdk.card import METADATA_KEY, ModelCard
+from reidsdk.embedding.model_file import CHECKSUM_KEY
+from reidsdk.errors import ModelError, ReidError
+
+try:
+    import onnx
+except ImportError as error:
+    raise ReidError("changing a model file needs `pip install 'reidsdk[onnx]'`") from error
+
+
+def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+    """Reads an ONNX model, with any weights that lie beside it."""
+    try:
+        return onnx.load(path, format="protobuf")
+    except Exception as error:  # protobuf's and the checker's errors share no base
+        reason = getattr(error, "strerror", None) or f"not a whole ONNX model ({error})"
+        raise ModelError(f"{path}: {reason}") from error
+
+
+def with_card(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
+    """Sets the card and the graph's checksum in `model`'s metadata, and returns `model`."""
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    checksum = str(zlib.crc32(model.graph.SerializeToString()))
+    ours = {METADATA_KEY: card.to_json(), CHECKSUM_KEY: checksum}
+    onnx.helper.set_model_props(model, others | ours)
+    return model

@@ -1,0 +1,163 @@
+"""The ONNX Runtime back end, on the CPU or a CUDA device."""
+
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from reidsdk import _core
+from reidsdk.card import INPUT_NAME, OUTPUT_NAME
+from reidsdk.embedding.model_file import read_card
+from reidsdk.errors import DeviceError, ModelError, ReidError
+
+_CUDA = "CUDAExecutionProvider"
+_FATAL_ONLY = 4  # failures arrive as exceptions, so the runtime need not print them too
+
+
+def session_options(threads: int | None) -> Any:
+    """Settings that suit a guest in another program."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads or 0
+    # Idle workers would otherwise spin on the cores that the host's detector needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def one_line(error: Exception) -> str:
+    """The runtime's message, which may span lines, on one."""
+    return " ".join(str(error).split())
+
+
+class OnnxRuntimeBackend:
+    """Runs a model file on the CPU."""
+
+    def __init__(self, path: Path, threads: int | None) -> None:
+        self.path = path
+        self.card = read_card(path)
+        self.batch_size = self._batch_size()
+        self._session = self._open(session_options(threads))
+        self._check_graph()
+
+    def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The vectors of one batch."""
+        try:
+            vectors: NDArray[np.float32] = self._session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
+        except Exception as error:  # the runtime's errors share no other base
+            raise self._failure(error) from error
+        return vectors
+
+    def close(self) -> None:
+        """Nothing to do: the session goes with this object, after any call under way."""
+
+    def _batch_size(self) -> int:
+        """Larger batches are no faster on a CPU, and their feature maps outgrow its cache."""
+        return max(1, min(32, 16 * 128 * 64 // (self.card.height * self.card.width)))
+
+    def _open(self, options: Any) -> Any:
+        try:
+            return onnxruntime.InferenceSession(
+                self.path, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise ModelError(f"{self.path}: cannot be loaded: {one_line(error)}") from error
+
+    def _failure(self, error: Exception) -> ReidError:
+        return ModelError(f"{self.path}: ONNX Runtime cannot run it: {one_line(error)}")
+
+    def _check_graph(self) -> None:
+        card = self.card
+        inputs = [(each.name, each.type, each.shape[1:]) for each in self._session.get_inputs()]
+        expected = [(INPUT_NAME, "tensor(uint8)", [card.height, card.width, 3])]
+        if inputs != expected:
+            raise ModelError(
+                f"{self.path}: its graph takes {inputs}, its card {expected}; export it again"
+            )
+        if card.resize != "bilinear":
+            raise ModelError(
+                f"{self.path}: it asks for the {card.resize!r} resize filter, and this reidsdk has "
+                "only 'bilinear'; upgrade reidsdk"
+            )
+
+
+class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
+    """Runs a model file on one GPU, or raises."""
+
+    def __init__(self, path: Path, gpu: int, threads: int | None) -> None:
+        self.gpu = gpu
+        super().__init__(path, threads)
+
+    def run_boxes(
+        self, frame: Any, boxes: NDArray[np.float64], bgr: bool
+    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Crops where the frame is: a host frame's crops are far smaller to send than it is."""
+        height, width = self.card.height, self.card.width
+        parts = [boxes[at : at + self.batch_size] for at in range(0, len(boxes), self.batch_size)]
+        if isinstance(frame, np.ndarray):
+            vectors = [self.run(_core.crop_boxes(frame, part, height, width)[0]) for part in parts]
+            return np.concatenate(vectors), _core.valid_boxes(boxes, *frame.shape[:2])
+        pixels = _core.CudaFrame(frame, self.gpu, 0)
+        vectors = [self._run_resident(pixels, part, bgr) for part in parts]
+        return np.concatenate(vectors), _core.valid_boxes(boxes, pixels.height, pixels.width)
+
+    def _run_resident(
+        self, pixels: "_core.CudaFrame", boxes: NDArray[np.float64], bgr: bool
+    ) -> NDArray[np.float32]:
+        shape = (len(boxes), self.card.height, self.card.width, 3)
+        try:
+            crops = onnxruntime.OrtValue.ortvalue_from_shape_and_type(
+                shape, np.uint8, "cuda", self.gpu
+            )
+            pixels.crop(boxes, shape[1], shape[2], bgr, crops.data_ptr())
+            binding = self._session.io_binding()
+            binding.bind_ortvalue_input(INPUT_NAME, crops)
+            binding.bind_output(OUTPUT_NAME, "cpu")
+            binding.synchronize_inputs()  # the runtime's stream does not wait for the crops
+            self._session.run_with_iobinding(binding)
+            vectors: NDArray[np.float32] = binding.copy_outputs_to_cpu()[0]
+        except ReidError:
+            raise
+        except Exception as error:
+            raise self._failure(error) from error
+        return vectors
+
+    def _batch_size(self) -> int:
+        return 64
+
+    def _open(self, options: Any) -> Any:
+        if _CUDA not in onnxruntime.get_available_providers():
+            installed = " and ".join(packages_distributions().get("onnxruntime", ["this build"]))
+            raise DeviceError(
+                f"device 'cuda' needs onnxruntime-gpu alone, and ONNX Runtime comes from "
+                f"{installed}; run `pip uninstall onnxruntime onnxruntime-gpu`, then "
+                "`pip install 'reidsdk[cuda]'`"
+            )
+        if _core.cuda_built() and self.gpu >= len(gpus := _core.cuda_devices()):
+            raise DeviceError(f"there is no cuda:{self.gpu}; this machine's GPUs are {gpus}")
+        if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that pip installed
+            onnxruntime.preload_dlls()
+        settings = {
+            "device_id": self.gpu,
+            "use_tf32": 0,  # an FP32 model gives the CPU's vectors
+            "cudnn_conv_algo_search": "HEURISTIC",  # no pause at each new number of boxes
+        }
+        try:
+            session = onnxruntime.InferenceSession(
+                self.path, options, [(_CUDA, settings)], enable_fallback=False
+            )
+        except Exception as error:
+            super()._open(options)  # raises if the fault is the file's
+            raise self._failure(error) from error
+        session.disable_fallback()
+        if session.get_providers()[0] != _CUDA:
+            raise DeviceError(
+                f"ONNX Runtime could not start on cuda:{self.gpu}; check the driver with "
+                "`nvidia-smi`, and get the CUDA libraries with `pip install 'reidsdk[cuda]'`"
+            )
+        return session
+
+    def _failure(self, error: Exception) -> ReidError:
+        return DeviceError(f"ONNX Runtime failed on cuda:{self.gpu}: {one_line(error)}")
