@@ -3,8 +3,8 @@
 // An output pixel is the mean of the source pixels under a triangle whose half-width is the larger
 // of one source and one output pixel. Weights are 16-bit fractions and levels are 8.8 fixed point:
 //
-//   row(y) = blend(Taps(columns), x -> to_level(source[y][x]))      across first
-//   output = to_byte(blend(Taps(rows), y -> row(y)))                then down
+//   column(x) = blend(Taps(rows), y -> to_level(source[y][x]))      down first
+//   output    = to_byte(blend(Taps(columns), x -> column(x)))       then across
 //
 // Over n <= 32 taps a pass truncates each product, as a 16-bit vector multiply does, and errs by
 // under n/256 of a grey level from that and n/512 from the weights: under 0.4 for both passes.
@@ -48,20 +48,30 @@ REIDSDK_FILTER Window clip(const Box& box, int frame_height, int frame_width) {
 // Whether resizing a side of `in` pixels to `out` needs at most 32 taps.
 REIDSDK_FILTER bool is_short(int in, int out) { return in <= 16 * out; }
 
-// The source pixels first .. first + count - 1 that make output pixel `index`, and their weights.
-// Within kMaxImageSide and kMaxCropSide nothing here overflows.
+// How many source pixels make each output pixel.
+REIDSDK_FILTER int tap_count(int in, int out) {
+  const int most = in == out ? 1 : in < out ? 2 : (2 * in + out - 1) / out;
+  return most < in ? most : in;
+}
+
+// The source pixels first .. first + count - 1 that make output pixel `index`, and their weights,
+// of which some may be 0. Within kMaxImageSide and kMaxCropSide nothing here overflows.
 class Taps {
  public:
   int first, count;
   bool truncates;
 
+  REIDSDK_FILTER Taps(int in, int out, int index) : Taps(in, out, index, tap_count(in, out)) {}
+
   // Lengths are in units of 1 / (2 * out) source pixels, which makes them all whole numbers.
-  REIDSDK_FILTER Taps(int in, int out, int index)
-      : truncates(is_short(in, out)), step_(2 * out), reach_(2 * (in > out ? in : out)) {
-    const int centre = (2 * index + 1) * in;
-    const int start = centre - reach_ + out, end = (centre + reach_ + out - 1) / step_;
+  REIDSDK_FILTER Taps(int in, int out, int index, int taps)
+      : count(taps),
+        truncates(is_short(in, out)),
+        step_(2 * out),
+        reach_(2 * (in > out ? in : out)) {
+    const int centre = (2 * index + 1) * in, start = centre - reach_ + out;
     first = start > 0 ? start / step_ : 0;
-    count = (end < in ? end : in) - first;
+    if (first > in - count) first = in - count;
     offset_ = first * step_ + out - centre;
     std::uint64_t total = 0;
     for (int k = 0; k < count; ++k) total += height(offset_ + k * step_);
@@ -80,7 +90,8 @@ class Taps {
   static constexpr int kShift = 46;
 
   REIDSDK_FILTER std::uint32_t height(int offset) const {
-    return static_cast<std::uint32_t>(reach_ - (offset < 0 ? -offset : offset));
+    const int above = reach_ - (offset < 0 ? -offset : offset);
+    return static_cast<std::uint32_t>(above > 0 ? above : 0);
   }
 
   int step_, reach_, offset_;

@@ -15,16 +15,17 @@ namespace resizing {
 
 Axis::Axis(int in, int out)
     : size(out),
-      taps(in == out ? 1 : std::min(in, (2 * std::max(in, out) + out - 1) / out)),
+      taps(filter::tap_count(in, out)),
       truncates(filter::is_short(in, out)),
       first(out),
       weights(std::size_t(out) * taps) {
-  for (int i = 0; i < out; ++i) {
-    filter::Taps own(in, out, i);
-    first[i] = std::min(own.first, in - taps);
-    std::uint32_t* weight = &weights[std::size_t(i) * taps + (own.first - first[i])];
-    for (int k = 0; k < own.count; ++k) weight[k] = own.next() * 0x10001;
-  }
+  with_taps(taps, [in, out, firsts = first.data(), all = weights.data()](auto count) {
+    for (int i = 0; i < out; ++i) {
+      filter::Taps own(in, out, i, count);
+      firsts[i] = own.first;
+      for (int k = 0; k < count; ++k) all[i * count + k] = own.next() * 0x10001;
+    }
+  });
 }
 
 RowBytes::RowBytes(const Image& image) {
@@ -37,34 +38,31 @@ RowBytes::RowBytes(const Image& image) {
 namespace {
 
 void resize_plain(const Image& image, const Axis& rows, const Axis& columns, std::uint8_t* crop) {
-  const std::size_t length = 3 * columns.size;
-  std::vector<std::uint16_t> ring(rows.taps * length);
-  std::vector<std::uint32_t> sums(length);
-  for (int y = 0, read = 0; y < rows.size; ++y) {
-    for (; read < rows.first[y] + rows.taps; ++read) {
-      std::uint16_t* out = &ring[read % rows.taps * length];
-      const std::uint32_t* weight = columns.weights.data();
-      for (const int first : columns.first) {
-        const std::uint8_t* red = image.red + read * image.row_stride + first * image.pixel_stride;
-        std::uint32_t sum[3] = {};
-        for (int k = 0; k < columns.taps; ++k, ++weight) {
-          for (int c = 0; c < 3; ++c) {
-            const std::uint8_t byte = red[k * image.pixel_stride + c * image.channel_stride];
-            sum[c] += filter::term(filter::to_level(byte), *weight >> 16, columns.truncates);
-          }
-        }
-        for (int c = 0; c < 3; ++c) *out++ = static_cast<std::uint16_t>(filter::finish(sum[c]));
-      }
-    }
+  const RowBytes bytes(image);
+  std::vector<std::uint32_t> sums(bytes.length);
+  const bool truncates = rows.truncates;
+  for (int y = 0; y < rows.size; ++y) {
     std::fill(sums.begin(), sums.end(), 0);
     for (int k = 0; k < rows.taps; ++k) {
-      const std::uint16_t* line = &ring[(rows.first[y] + k) % rows.taps * length];
-      const std::uint32_t weight = rows.weights[std::size_t(y) * rows.taps + k] >> 16;
-      for (std::size_t i = 0; i < length; ++i) {
-        sums[i] += filter::term(line[i], weight, rows.truncates);
+      const std::uint8_t* line = image.red + (rows.first[y] + k) * image.row_stride + bytes.lowest;
+      const auto weight = static_cast<std::uint16_t>(rows.weights[y * rows.taps + k]);
+      for (std::uint32_t& sum : sums) {
+        sum += filter::term(filter::to_level(*line++), weight, truncates);
       }
     }
-    for (const std::uint32_t sum : sums) *crop++ = filter::to_byte(filter::finish(sum));
+    for (std::uint32_t& sum : sums) sum = filter::finish(sum);
+    const std::uint32_t* weight = columns.weights.data();
+    for (const int first : columns.first) {
+      const std::uint32_t* red = sums.data() - bytes.lowest + first * image.pixel_stride;
+      std::uint32_t colour[3] = {};
+      for (int k = 0; k < columns.taps; ++k, ++weight) {
+        for (int c = 0; c < 3; ++c) {
+          const std::uint32_t level = red[k * image.pixel_stride + c * image.channel_stride];
+          colour[c] += filter::term(level, *weight >> 16, columns.truncates);
+        }
+      }
+      for (const std::uint32_t sum : colour) *crop++ = filter::to_byte(filter::finish(sum));
+    }
   }
 }
 
@@ -98,17 +96,17 @@ void pack(const Image image, std::uint8_t* out) {
 void resize_with(Kernel kernel, const Image& image, int height, int width, std::uint8_t* crop) {
   if (image.height == height && image.width == width) return pack(image, crop);
   const int in_height = static_cast<int>(image.height), in_width = static_cast<int>(image.width);
-  const Axis rows(in_height, height), columns(in_width, width);
-  if (!rows.truncates || !columns.truncates || 3 * in_width < 16 || 3 * width < 32) {
-    return resize_plain(image, rows, columns, crop);
-  }
   const RowBytes bytes(image);
-  if (bytes.length >= 16 && bytes.length <= 8 * image.width) {
-    return kernel(image, rows, columns, crop);
+  if (bytes.length > 8 * image.width) {  // planar, or with wide gaps: most of a row is not its own
+    std::vector<std::uint8_t> packed(image.height * image.width * 3);
+    pack(image, packed.data());
+    const Image dense = Image::rgb(packed.data(), in_height, in_width, 3 * in_width);
+    return resize_with(kernel, dense, height, width, crop);
   }
-  std::vector<std::uint8_t> packed(image.height * image.width * 3);  // planar, or with wide gaps
-  pack(image, packed.data());
-  kernel(Image::rgb(packed.data(), in_height, in_width, 3 * in_width), rows, columns, crop);
+  const Axis rows(in_height, height), columns(in_width, width);
+  const bool fits =
+      rows.truncates && columns.truncates && bytes.length >= 32 && height >= 16 && 3 * width >= 16;
+  (fits ? kernel : resize_plain)(image, rows, columns, crop);
 }
 
 void check_side(const char* what, std::int64_t height, std::int64_t width, int limit) {

@@ -3,9 +3,7 @@
 #include <immintrin.h>
 
 #include <algorithm>
-#include <bit>
 #include <memory>
-#include <type_traits>
 
 #include "cpu/resize_kernels.h"
 
@@ -21,14 +19,19 @@ REIDSDK_KERNEL Levels load(const std::uint16_t* from) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from));
 }
 
-REIDSDK_KERNEL void store(void* to, Levels v) { _mm256_storeu_si256(static_cast<__m256i*>(to), v); }
-
-REIDSDK_KERNEL Levels load_groups(const std::uint8_t* const* lines, std::int64_t at) {
-  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(lines[8] + at),
-                             reinterpret_cast<const __m128i*>(lines[0] + at));
+// A compiler repeats a plain load for each use, and these often straddle two cache lines.
+REIDSDK_KERNEL Levels load(const std::uint8_t* from) {
+  return _mm256_lddqu_si256(reinterpret_cast<const __m256i*>(from));
 }
 
-REIDSDK_KERNEL void store_groups(std::uint16_t* to, std::int64_t apart, Levels v) {
+REIDSDK_KERNEL void store(void* to, Levels v) { _mm256_storeu_si256(static_cast<__m256i*>(to), v); }
+
+REIDSDK_KERNEL Levels load_groups(const std::uint16_t* from, std::int64_t apart) {
+  return _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(from + apart),
+                             reinterpret_cast<const __m128i*>(from));
+}
+
+REIDSDK_KERNEL void store_groups(std::uint8_t* to, std::int64_t apart, Levels v) {
   _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(to + apart), reinterpret_cast<__m128i*>(to), v);
 }
 
@@ -50,11 +53,10 @@ REIDSDK_KERNEL Levels add_term(Levels sum, Levels levels, Levels weight) {
   return _mm256_add_epi16(sum, _mm256_mulhi_epu16(levels, weight));
 }
 
-REIDSDK_KERNEL void store_bytes(std::uint8_t* to, Levels left, Levels right) {
-  const Levels half = _mm256_set1_epi16(128);
-  const Levels bytes = _mm256_packus_epi16(_mm256_srli_epi16(_mm256_add_epi16(left, half), 8),
-                                           _mm256_srli_epi16(_mm256_add_epi16(right, half), 8));
-  store(to, _mm256_permute4x64_epi64(bytes, 0xD8));
+REIDSDK_KERNEL Levels half() { return _mm256_set1_epi16(128); }
+
+REIDSDK_KERNEL Levels whole_parts(Levels first, Levels second) {
+  return _mm256_or_si256(_mm256_srli_epi16(first, 8), second_bytes(second));
 }
 
 #include "cpu/resize_strips.h"

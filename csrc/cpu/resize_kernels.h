@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <vector>
 
 #include "reidsdk/resize.h"
 
 namespace reidsdk::resizing {
 
-// The taps of every output pixel along one side, padded with zero weights to one count.
+// The taps of every output pixel along one side.
 struct Axis {
   Axis(int in, int out);
 
@@ -26,8 +27,20 @@ struct RowBytes {
   std::int64_t lowest, length;
 };
 
-// A vector kernel needs short filters, source rows of at least 16 bytes with small gaps between
-// pixels, and output rows of at least 32 bytes.
+// Calls body(n), where n is `taps` as a constant if it is a common count, so that loops unroll.
+template <int kTried = 2, class Body>
+void with_taps(int taps, const Body& body) {
+  if constexpr (kTried > 8) {
+    body(taps);
+  } else if (taps == kTried) {
+    body(std::integral_constant<int, kTried>{});
+  } else {
+    with_taps<kTried + 1>(taps, body);
+  }
+}
+
+// A vector kernel needs short filters, source rows of at least 32 bytes, and a crop of at least 16
+// rows of 16 bytes.
 using Kernel = void (*)(const Image& image, const Axis& rows, const Axis& columns,
                         std::uint8_t* crop);
 

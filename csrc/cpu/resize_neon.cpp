@@ -3,9 +3,7 @@
 #include <arm_neon.h>
 
 #include <algorithm>
-#include <bit>
 #include <memory>
-#include <type_traits>
 
 #include "cpu/resize_kernels.h"
 
@@ -21,11 +19,13 @@ Levels load(const std::uint16_t* from) { return vld1q_u16(from); }
 
 void store(std::uint16_t* to, Levels v) { vst1q_u16(to, v); }
 
-Levels load_groups(const std::uint8_t* const* lines, std::int64_t at) {
-  return vreinterpretq_u16_u8(vld1q_u8(lines[0] + at));
-}
+Levels load(const std::uint8_t* from) { return vreinterpretq_u16_u8(vld1q_u8(from)); }
 
-void store_groups(std::uint16_t* to, std::int64_t, Levels v) { vst1q_u16(to, v); }
+Levels load_groups(const std::uint16_t* from, std::int64_t) { return load(from); }
+
+void store_groups(std::uint8_t* to, std::int64_t, Levels v) {
+  vst1q_u8(to, vreinterpretq_u8_u16(v));
+}
 
 Levels zip_low(Levels a, Levels b) { return vzip1q_u16(a, b); }
 
@@ -45,9 +45,9 @@ Levels add_term(Levels sum, Levels levels, Levels weight) {
   return vaddq_u16(sum, vuzp2q_u16(low, high));
 }
 
-void store_bytes(std::uint8_t* to, Levels left, Levels right) {
-  vst1q_u8(to, vrshrn_high_n_u16(vrshrn_n_u16(left, 8), right, 8));
-}
+Levels half() { return vdupq_n_u16(128); }
+
+Levels whole_parts(Levels first, Levels second) { return vsriq_n_u16(second, first, 8); }
 
 #include "cpu/resize_strips.h"
 
