@@ -1,17 +1,30 @@
 """The ONNX Runtime back end, on the CPU or a CUDA device."""
 
+import ctypes
+import os
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from reidsdk import _core
 from reidsdk.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import DeviceError, ModelError, ReidError
+
+# Official builds report usage to their maker unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+__all__ = [
+    "OnnxRuntimeBackend",
+    "OnnxRuntimeCudaBackend",
+    "one_line",
+    "onnxruntime",
+    "session_options",
+]
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # failures arrive as exceptions, so the runtime need not print them too
@@ -135,6 +148,13 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
                 f"{installed}; run `pip uninstall onnxruntime onnxruntime-gpu`, then "
                 "`pip install 'reidsdk[cuda]'`"
             )
+        try:  # the runtime itself would print a page of warnings, and go on to use the CPU
+            ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        except OSError as error:
+            raise DeviceError(
+                f"device 'cuda' needs an NVIDIA GPU and its driver ({error}); install the driver, "
+                "or use device 'cpu'"
+            ) from error
         if _core.cuda_built() and self.gpu >= len(gpus := _core.cuda_devices()):
             raise DeviceError(f"there is no cuda:{self.gpu}; this machine's GPUs are {gpus}")
         if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that pip installed
