@@ -7,17 +7,8 @@ from pathlib import Path
 from reidsdk.errors import ImageError
 
 IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".gif",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".webp", ".gif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pnm", ".avif", ".heic", ".heif"),
 )
 # Where archivers and file servers keep copies and thumbnails of the real pictures.
 _SHADOW_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
