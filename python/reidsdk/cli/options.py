@@ -1,0 +1,57 @@
+"""The options and inputs that several commands share."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidsdk.errors import ImageError
+from reidsdk.folders import find_images
+
+SOME_UNREADABLE = 3
+"""The exit status of a run that finished without some of its files."""
+
+ModelOption = Annotated[
+    Path | None,
+    typer.Option("--model", "-m", help="An .onnx model or an .engine.", show_default="the starter"),
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option(help="Where the model runs: cpu, cuda or cuda:N.", show_default="cpu"),
+]
+ThreadsOption = Annotated[
+    int | None, typer.Option(min=1, help="CPU threads to use.", show_default="every core")
+]
+
+
+def pictures_in(inputs: Iterable[Path]) -> list[Path]:
+    """Each file, and the pictures of each folder, once."""
+    paths: list[Path] = []
+    for each in inputs:
+        found = find_images(each) if each.is_dir() else [each]
+        if not found:
+            raise ImageError(f"{each}: holds no pictures")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def printable(text: object) -> str:
+    """`text` with escapes for what would break a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def exit_if_unreadable(unreadable: Mapping[Path, str]) -> None:
+    """Ends a run that has left files out, by listing them and saying so in the exit status."""
+    if unreadable:
+        sys.stdout.flush()
+        for message in unreadable.values():
+            print(f"unreadable: {printable(message)}", file=sys.stderr)
+        print(f"Finished without {len(unreadable):,} of the files.", file=sys.stderr)
+        raise typer.Exit(SOME_UNREADABLE)
+
+
+def unreadable_as_json(unreadable: Mapping[Path, str]) -> dict[str, str]:
+    """The files that a run left out, for its JSON result."""
+    return {str(path): message for path, message in unreadable.items()}
