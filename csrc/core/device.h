@@ -64,7 +64,7 @@ class Sketch {
  public:
   virtual ~Sketch() = default;
   // Catches up with `rows`, which may have moved and grown. Of the rows seen before, only `changed`
-  // hold other values now. Removed rows come as zeros, and no trace of their values may stay.
+  // hold other values now. Removed rows come as zeros.
   virtual void update(Rows rows, std::span<const int32_t> changed) = 0;
 };
 
@@ -102,8 +102,8 @@ class Device {
   virtual void copy(Rows from, Rows to) const = 0;
 
   // For list i, x starts as zeros, or as its target if `accumulate`; takes
-  // x = fma(value, from[row], x) for each entry in turn; is normalised as in `load` if asked, unless
-  // it is zero; and is written to to[targets[i]], or to to[i] if `targets` is empty.
+  // x = fma(value, from[row], x) for each entry in turn; is normalised as in `load` if asked,
+  // unless it is zero; and is written to to[targets[i]], or to to[i] if `targets` is empty.
   struct Combine {
     std::span<const int32_t> targets = {};
     bool accumulate = false;

@@ -55,6 +55,17 @@ int threads_worth(double nanoseconds, int threads) {
   return static_cast<int>(std::clamp(nanoseconds / kLeastShare, 1.0, static_cast<double>(threads)));
 }
 
+void parallel_ranges(std::int64_t count, double nanoseconds, int threads,
+                     const std::function<void(std::int64_t, std::int64_t)>& task) {
+  const double total = nanoseconds * static_cast<double>(count);
+  threads = threads_worth(total, threads);
+  // Ranges of a few milliseconds even out the threads and let an interrupt through.
+  const auto ranges =
+      std::min(count, threads * static_cast<std::int64_t>(1 + total / 4e6 / threads));
+  parallel_for(ranges, threads,
+               [&](std::int64_t i) { task(i * count / ranges, (i + 1) * count / ranges); });
+}
+
 int resolve_threads(int requested) {
   if (requested < 0) throw InputError("threads must be positive, not " + std::to_string(requested));
   if (requested > 0) return requested;

@@ -13,6 +13,10 @@ void parallel_for(std::int64_t count, int threads, const std::function<void(std:
 // How many of `threads` are worth starting for work that takes one thread about `nanoseconds`.
 int threads_worth(double nanoseconds, int threads);
 
+// Runs task(begin, end) over ranges that cover [0, count), for items of about `nanoseconds` each.
+void parallel_ranges(std::int64_t count, double nanoseconds, int threads,
+                     const std::function<void(std::int64_t, std::int64_t)>& task);
+
 // `requested`, or for 0 the number of processors that this process may use.
 int resolve_threads(int requested);
 

@@ -1,0 +1,284 @@
+#include "reidsdk/index.h"
+
+#include <atomic>
+#include <cmath>
+#include <list>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+
+#include "core/ranking.h"
+#include "cpu/threads.h"
+
+namespace reidsdk {
+
+struct Index::State {
+  // Each kept re-ranker holds up to two more copies of the vectors.
+  static constexpr std::size_t kKeptRerankers = 2;
+
+  struct Kept {
+    Rerank settings;
+    std::unique_ptr<Reranker> reranker;
+    int64_t version = -1;
+  };
+
+  // While one lives, the rows, the graph and its re-ranker are current and stay as they are.
+  struct Reading {
+    std::shared_lock<std::shared_mutex> lock;
+    const Reranker* reranker = nullptr;
+  };
+
+  struct Queries {
+    Matrix vectors;
+    std::vector<double> norms;
+  };
+
+  State(int64_t dimension, const IndexOptions& options, int threads)
+      : cosine(options.metric == Metric::kCosine),
+        device(options.gpu < 0 ? cpu_device(threads) : cuda_device(options.gpu)),
+        collection(*device, dimension, threads) {}
+
+  Reading read(const Rerank& rerank) {
+    const std::lock_guard turn(turnstile);
+    const Reranker* reranker = rerank.index() ? &bring_up_to_date(rerank) : nullptr;
+    return {std::shared_lock(contents), reranker};
+  }
+
+  template <class Change>
+  auto write(Change change) {
+    const std::lock_guard turn(turnstile);
+    const std::lock_guard alone(contents);
+    return change();
+  }
+
+  const Reranker& bring_up_to_date(const Rerank& rerank) {
+    if (!cosine) throw InputError("re-ranking needs a cosine index, and this one is Euclidean");
+    const auto found = std::ranges::find(kept, rerank, &Kept::settings);
+    if (found != kept.end()) {
+      kept.splice(kept.begin(), kept, found);
+      if (found->version == collection.version &&
+          graph.current(collection, found->reranker->degree())) {
+        return *found->reranker;
+      }
+    }
+    const std::lock_guard alone(contents);
+    if (found == kept.end()) {
+      const auto make = [&](const auto& settings) -> std::unique_ptr<Reranker> {
+        if constexpr (requires { make_reranker(settings, collection); }) {
+          return make_reranker(settings, collection);
+        }
+        return nullptr;
+      };
+      kept.push_front({rerank, std::visit(make, rerank)});
+      if (kept.size() > kKeptRerankers) kept.pop_back();
+    }
+    Kept& current = kept.front();
+    graph.repair(collection, current.reranker->degree());
+    current.reranker->update(collection, graph);
+    current.version = collection.version;
+    return *current.reranker;
+  }
+
+  void check_shape(Vectors vectors, const char* noun) const {
+    if (vectors.rows < 0 || (vectors.rows && !vectors.data)) {
+      throw InputError(std::string("the ") + noun + " have no data");
+    }
+    if (vectors.dimension != collection.dimension) {
+      throw InputError(std::string("the ") + noun + " have " + std::to_string(vectors.dimension) +
+                       " dimensions and the index has " + std::to_string(collection.dimension) +
+                       "; embed both with the same model");
+    }
+  }
+
+  Queries load(Vectors queries) const {
+    check_shape(queries, "queries");
+    Matrix vectors(*device, queries.rows, queries.dimension);
+    std::vector<double> lengths = load_checked(*device, queries, cosine, vectors.rows(), "query");
+    return {std::move(vectors), std::move(lengths)};
+  }
+
+  std::unique_ptr<Ranking> rank(const Reading& reading, const Matrix& queries) const {
+    if (reading.reranker) return reading.reranker->rank(collection, graph, queries.rows());
+    auto ranking = std::make_unique<ScanRanking>(collection.table, queries,
+                                                 std::vector<float>(queries.rows().count, 1));
+    if (!cosine) ranking->form = Scan::kEuclidean;
+    return ranking;
+  }
+
+  // Fills `block` with the distances of the queries from `first` on. No ranking means no live row.
+  void fill(const Ranking* ranking, int64_t first, const Array<float>& block) const {
+    if (ranking) ranking->distances(first, block.rows, block.values.get());
+    if (collection.live_count == block.columns) return;
+    std::vector<int32_t> removed = row_range(0, block.columns);
+    std::erase_if(removed, [&](int32_t row) { return collection.live.has(row); });
+    for (int64_t i = 0; i < block.rows; ++i) {
+      for (int32_t row : removed) block[i][row] = INFINITY;
+    }
+  }
+
+  std::vector<int32_t> checked_rows(std::span<const int64_t> numbers, bool must_be_live) const {
+    for (int64_t row : numbers) {
+      if (row < 0 || row >= collection.rows().count) {
+        throw InputError("there is no row " + std::to_string(row) + " in an index of " +
+                         std::to_string(collection.rows().count) + " rows");
+      }
+      if (must_be_live && !collection.live.has(row)) {
+        throw InputError("row " + std::to_string(row) + " has been removed already");
+      }
+    }
+    return {numbers.begin(), numbers.end()};
+  }
+
+  const bool cosine;
+  const std::unique_ptr<Device> device;
+  Collection collection;
+  std::vector<double> norms;  // of a Euclidean index's rows
+  Graph graph;
+  std::list<Kept> kept;  // the last used first
+
+  // Every call passes the turnstile and a writer stays in it, so readers cannot starve a writer.
+  std::mutex turnstile;
+  std::shared_mutex contents;
+  std::atomic<int64_t> size{0}, rows{0};
+};
+
+Index::Index(int64_t dimension, IndexOptions options) {
+  if (dimension < 1 || dimension > kMaxDimension) {
+    throw InputError("vectors must have 1 to " + std::to_string(kMaxDimension) +
+                     " dimensions, not " + std::to_string(dimension));
+  }
+  state_ = std::make_unique<State>(dimension, options, resolve_threads(options.threads));
+}
+
+Index::~Index() = default;
+Index::Index(Index&&) noexcept = default;
+Index& Index::operator=(Index&&) noexcept = default;
+
+int64_t Index::dimension() const { return state_->collection.dimension; }
+int Index::threads() const { return state_->collection.threads; }
+int64_t Index::size() const { return state_->size; }
+int64_t Index::rows() const { return state_->rows; }
+
+int64_t Index::add(Vectors vectors) {
+  State& s = *state_;
+  s.check_shape(vectors, "vectors");
+  return s.write([&] {
+    const int64_t first = s.rows;
+    s.collection.append(vectors.rows, [&](Rows to) {
+      const std::vector<double> norms = load_checked(*s.device, vectors, s.cosine, to, "row");
+      if (s.cosine) return;
+      s.norms.resize(first);
+      s.norms.insert(s.norms.end(), norms.begin(), norms.end());
+    });
+    s.rows += vectors.rows;
+    s.size += vectors.rows;
+    return first;
+  });
+}
+
+void Index::remove(std::span<const int64_t> rows) {
+  State& s = *state_;
+  s.write([&] {
+    std::vector<int32_t> unique = s.checked_rows(rows, true);
+    std::ranges::sort(unique);
+    unique.erase(std::unique(unique.begin(), unique.end()), unique.end());
+    s.collection.remove(unique);
+    s.size = s.collection.live_count;
+  });
+}
+
+Array<float> Index::vectors(std::span<const int64_t> rows) const {
+  State& s = *state_;
+  const State::Reading reading = s.read({});
+  const Matrix gathered = gather(*s.device, s.collection.rows(), s.checked_rows(rows, false));
+  Array<float> values = new_array<float>(std::ssize(rows), dimension());
+  if (values.rows) s.device->store(gathered.rows(), values.columns, values.values.get());
+  return values;
+}
+
+void Index::prepare(const Rerank& rerank) const { state_->read(rerank); }
+
+Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
+                      std::optional<std::span<const bool>> allow) const {
+  State& s = *state_;
+  if (k < 1) throw InputError("k must be at least 1, not " + std::to_string(k));
+  const State::Queries queries = s.load(from);
+  const State::Reading reading = s.read(rerank);
+  RowSet chosen;
+  if (allow) (chosen = s.collection.live).intersect(*allow);
+  k = std::min(k, allow ? chosen.count() : s.collection.live_count);
+
+  const int64_t count = from.rows;
+  require_memory(24.0 * static_cast<double>(count) * static_cast<double>(k), "the result");
+  const Matches matches{new_array<int64_t>(count, k), new_array<float>(count, k),
+                        new_array<float>(count, k)};
+  if (!count || !k) return matches;
+  Lists found{{}, std::vector<int32_t>(count * k), {}};
+  float* distances = matches.distances.values.get();
+  s.rank(reading, queries.vectors)
+      ->top_k(k, allow ? chosen : s.collection.live, found.rows.data(), distances);
+  std::ranges::copy(found.rows, matches.indices.values.get());
+
+  float* similarities = matches.similarities.values.get();
+  if (s.cosine && !reading.reranker) {
+    for (int64_t j = 0; j < count * k; ++j) similarities[j] = 1 - distances[j];
+    return matches;
+  }
+  for (int64_t i = 0; i <= count; ++i) found.starts.push_back(i * k);
+  found.values.resize(count * k);
+  s.device->list_products(queries.vectors.rows(), s.collection.rows(), found);
+  for (int64_t j = 0; j < count * k; ++j) {
+    float cosine = found.values[j];
+    if (!s.cosine)
+      cosine = static_cast<float>(cosine / queries.norms[j / k] / s.norms[found.rows[j]]);
+    similarities[j] = 1 - std::max(0.f, 1 - cosine);  // rounded as without re-ranking
+  }
+  return matches;
+}
+
+Array<float> Index::distances(Vectors from, const Rerank& rerank) const {
+  State& s = *state_;
+  require_memory(4.0 * static_cast<double>(from.rows) * static_cast<double>(rows()), "the result");
+  const State::Queries queries = s.load(from);
+  const State::Reading reading = s.read(rerank);
+  Array<float> all = new_array<float>(from.rows, s.rows);
+  s.fill((from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr).get(), 0, all);
+  return all;
+}
+
+void Index::visit_distances(Vectors from, const Rerank& rerank,
+                            const std::function<void(int64_t, const Array<float>&)>& visit) const {
+  State& s = *state_;
+  const State::Queries queries = s.load(from);
+  const State::Reading reading = s.read(rerank);
+  const auto ranking = from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr;
+  Array<float> block = new_array<float>(block_of_queries(from.rows, s.rows), s.rows);
+  for (int64_t first = 0; first < from.rows; first += block.rows) {
+    block.rows = std::min(block.rows, from.rows - first);
+    s.fill(ranking.get(), first, block);
+    visit(first, block);
+  }
+}
+
+Array<int32_t> Index::graph() const {
+  State& s = *state_;
+  return s.write([&] {
+    const int64_t degree = s.graph.degree();
+    Array<int32_t> lists = new_array<int32_t>(s.rows, degree);
+    if (!degree) return lists;
+    s.graph.repair(s.collection, degree);
+    for (int64_t row = 0; row < lists.rows; ++row) {
+      const auto rest = std::ranges::copy(s.graph.neighbours(row, degree), lists[row].begin()).out;
+      std::fill(rest, lists[row].end(), -1);
+    }
+    return lists;
+  });
+}
+
+void Index::restore_graph(const int32_t* neighbours, int64_t rows, int64_t columns) {
+  State& s = *state_;
+  if (!s.cosine) throw InputError("only a cosine index has a graph, and this one is Euclidean");
+  s.write([&] { s.graph.restore(s.collection, neighbours, rows, columns); });
+}
+
+}  // namespace reidsdk

@@ -1,0 +1,285 @@
+// k-reciprocal re-ranking (Zhong et al. 2017) over sparse lists, as its authors' code computes it.
+//
+// Among queries and gallery together, with d the cosine distance, o(x, y) = (d(x, y) / max d(x,
+// .))^2 and R(x, k) the rows of x's k + 1 nearest (itself included) that have x among theirs:
+//     R*(x)   = R(x, k1), joined by each R(y, k1 / 2), y in R(x, k1), over 2/3 of which lies in it
+//     V(x)    = exp(-o(x, .)) on R*(x), scaled to sum to 1, then averaged over x's k2 nearest
+//     D(q, g) = (1 - w) (1 - s / (2 - s)) + w o(q, g),      s = the sum of min(V(q), V(g))
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/ranking.h"
+#include "cpu/threads.h"
+
+namespace reidsdk {
+namespace {
+
+// Builds lists on many threads. `make_writer` gives each range of rows its own writer(row, lists).
+template <class MakeWriter>
+Lists build_lists(int64_t count, int threads, MakeWriter make_writer) {
+  const int64_t parts = std::min<int64_t>(8 * threads, 1 + count / 256);
+  std::vector<Lists> built(parts);
+  parallel_for(parts, threads, [&](int64_t part) {
+    auto write = make_writer();
+    Lists& lists = built[part];
+    for (int64_t row = part * count / parts; row < (part + 1) * count / parts; ++row) {
+      write(static_cast<int32_t>(row), lists);
+      lists.close();
+      if (row % 256 == 0) {
+        const double length = static_cast<double>(lists.rows.size()) / lists.count();
+        if (lists.count() >= 256) require_memory(length * count * 8, "the k-reciprocal lists");
+      }
+    }
+  });
+  Lists all;
+  for (Lists& part : built) {
+    const int64_t offset = all.starts.back();
+    for (int64_t i = 1; i <= part.count(); ++i) all.starts.push_back(offset + part.starts[i]);
+    all.rows.insert(all.rows.end(), part.rows.begin(), part.rows.end());
+    all.values.insert(all.values.end(), part.values.begin(), part.values.end());
+    part = {};
+  }
+  return all;
+}
+
+std::span<const int32_t> rows_of(const Lists& lists, int64_t i) {
+  return std::span(lists.rows).subspan(lists.starts[i], lists.starts[i + 1] - lists.starts[i]);
+}
+
+Lists reciprocal_lists(const Collection& pool, const Graph& graph, int64_t k) {
+  return build_lists(pool.rows().count, pool.threads, [&] {
+    return [&](int32_t row, Lists& lists) {
+      lists.push(row, 0);
+      for (int32_t other : graph.neighbours(row, k)) {
+        const auto back = graph.neighbours(other, k);
+        if (std::ranges::find(back, row) != back.end()) lists.push(other, 0);
+      }
+    };
+  });
+}
+
+Lists expanded_lists(const Collection& pool, const Graph& graph, int k1) {
+  const int half = k1 / 2 + (k1 % 4 == 3);  // halves round to even
+  const Lists full = reciprocal_lists(pool, graph, k1), close = reciprocal_lists(pool, graph, half);
+  const int64_t count = pool.rows().count;
+  return build_lists(count, pool.threads, [&] {
+    // For each other row, the last row whose R and whose R* held it.
+    return [&, in_full = std::vector<int32_t>(count, -1), taken = std::vector<int32_t>(count, -1)](
+               int32_t row, Lists& lists) mutable {
+      const auto take = [&](std::span<const int32_t> others) {
+        for (int32_t other : others) {
+          if (std::exchange(taken[other], row) != row) lists.push(other, 0);
+        }
+      };
+      take(rows_of(full, row));
+      for (int32_t other : rows_of(full, row)) in_full[other] = row;
+      for (int32_t other : rows_of(full, row)) {
+        const auto theirs = rows_of(close, other);
+        const auto shared = std::ranges::count(theirs, row, [&](int32_t r) { return in_full[r]; });
+        if (3 * shared > 2 * std::ssize(theirs)) take(theirs);
+      }
+    };
+  });
+}
+
+// V, given 1 / max d(x, .)^2 for each row.
+Lists encodings(const Collection& pool, const Graph& graph, const KReciprocal& settings,
+                std::span<const float> scales) {
+  Lists own = expanded_lists(pool, graph, settings.k1);
+  pool.device.list_products(pool.rows(), pool.rows(), own);
+  const int64_t count = own.count();
+  for (int64_t row = 0; row < count; ++row) {
+    const auto weights = std::span(own.values).subspan(own.starts[row], rows_of(own, row).size());
+    float total = 0;
+    for (float& weight : weights) {
+      const float distance = std::max(0.f, 1 - weight);
+      total += weight = std::exp(-distance * distance * scales[row]);
+    }
+    for (float& weight : weights) weight /= total;
+  }
+  return build_lists(count, pool.threads, [&] {
+    return [&, sums = std::vector<float>(count)](int32_t row, Lists& lists) mutable {
+      const auto add = [&](int32_t from) {
+        for (int64_t j = own.starts[from]; j < own.starts[from + 1]; ++j) {
+          if (sums[own.rows[j]] == 0) lists.push(own.rows[j], 0);
+          sums[own.rows[j]] += own.values[j];
+        }
+      };
+      const auto others = graph.neighbours(row, settings.k2 - 1);
+      add(row);
+      for (int32_t other : others) add(other);
+      for (int64_t j = lists.starts.back(); j < std::ssize(lists.rows); ++j) {
+        lists.values[j] = std::exchange(sums[lists.rows[j]], 0) / (1.f + others.size());
+      }
+    };
+  });
+}
+
+// For each row, which of the first `count` lists hold it, and with what value.
+Lists transposed(const Lists& lists, int64_t count) {
+  const int64_t entries = lists.starts[count];
+  Lists columns{std::vector<int64_t>(lists.count() + 1), std::vector<int32_t>(entries),
+                std::vector<float>(entries)};
+  for (int64_t j = 0; j < entries; ++j) ++columns.starts[lists.rows[j] + 1];
+  std::partial_sum(columns.starts.begin(), columns.starts.end(), columns.starts.begin());
+  std::vector<int64_t> next = columns.starts;
+  for (int32_t i = 0; i < count; ++i) {
+    for (int64_t j = lists.starts[i]; j < lists.starts[i + 1]; ++j) {
+      const int64_t place = next[lists.rows[j]]++;
+      columns.rows[place] = i;
+      columns.values[place] = lists.values[j];
+    }
+  }
+  return columns;
+}
+
+// Raises each of `farthest` to the largest distance from its row of `from` to a row of `among`.
+void reach(Rows from, const Collection& among, std::span<float> farthest) {
+  constexpr int64_t kBlock = 3072;
+  for (int64_t first = 0; first < from.count; first += kBlock) {
+    const Rows some = from.slice(first, std::min(kBlock, from.count - first));
+    const Matrix opposite(among.device, some.count, some.width);
+    among.device.combine(some, single_lists(row_range(0, some.count), -1), opposite.rows(), {});
+    const Nearest found = among.nearest(opposite.rows(), 1);
+    for (int64_t i = 0; i < some.count && found.k; ++i) {
+      farthest[first + i] = std::max(farthest[first + i], 2 - found.distances[i]);
+    }
+  }
+}
+
+class JaccardRanking final : public Ranking {
+ public:
+  JaccardRanking(const Collection& gallery, Rows queries, Lists encodings,
+                 std::vector<float> scales, float weight)
+      : gallery_(gallery),
+        queries_(queries),
+        encodings_(std::move(encodings)),
+        holders_(transposed(encodings_, gallery.rows().count)),
+        scales_(std::move(scales)),
+        weight_(weight) {}
+
+  void distances(int64_t first, int64_t count, float* to) const override {
+    const int64_t rows = gallery_.rows().count;
+    const std::vector<float> ones(count, 1);
+    gallery_.device.distances(gallery_.table.scan(queries_.slice(first, count), ones, {}), to);
+    parallel_ranges(count, 2e4 + rows, gallery_.threads, [&](int64_t begin, int64_t end) {
+      std::vector<float> shared(rows);
+      for (int64_t i = begin; i < end; ++i) finish(rows + first + i, to + i * rows, shared.data());
+    });
+  }
+
+  // The final distance can tie where the cosine does not, so no scan can stand in for it.
+  void top_k(int64_t k, const RowSet& allowed, int32_t* rows, float* nearest) const override {
+    const int64_t width = gallery_.rows().count, step = block_of_queries(queries_.count, width);
+    const Array<float> block = new_array<float>(step, width);
+    for (int64_t first = 0; first < queries_.count; first += step) {
+      const int64_t count = std::min(step, queries_.count - first);
+      distances(first, count, block.values.get());
+      parallel_ranges(count, width, gallery_.threads, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          select(block[i], k, allowed, rows + (first + i) * k, nearest + (first + i) * k);
+        }
+      });
+    }
+  }
+
+ private:
+  // Turns a query's cosine distances into final ones. `shared` is all zeros, before and after.
+  void finish(int64_t query, float* distances, float* shared) const {
+    for (int64_t j = encodings_.starts[query]; j < encodings_.starts[query + 1]; ++j) {
+      const int64_t column = encodings_.rows[j];
+      const float value = encodings_.values[j];
+      for (int64_t h = holders_.starts[column]; h < holders_.starts[column + 1]; ++h) {
+        shared[holders_.rows[h]] += std::min(value, holders_.values[h]);
+      }
+    }
+    const float jaccard_weight = 1 - weight_, scale = weight_ * scales_[query];
+    for (int64_t row = 0, rows = gallery_.rows().count; row < rows; ++row) {
+      const float jaccard = std::max(0.f, 1 - shared[row] / (2 - shared[row]));
+      distances[row] = jaccard_weight * jaccard + scale * distances[row] * distances[row];
+      shared[row] = 0;
+    }
+  }
+
+  static void select(std::span<const float> all, int64_t k, const RowSet& allowed, int32_t* rows,
+                     float* distances) {
+    std::vector<std::pair<float, int32_t>> best;
+    float limit = INFINITY;
+    for (int32_t row = 0; row < std::ssize(all); ++row) {
+      if (all[row] >= limit || !allowed.has(row)) continue;
+      best.emplace_back(all[row], row);
+      if (std::ssize(best) < 2 * k) continue;
+      std::nth_element(best.begin(), best.begin() + k - 1, best.end());
+      best.resize(k);
+      limit = best.back().first;
+    }
+    std::sort(best.begin(), best.end());
+    for (int64_t j = 0; j < k; ++j) std::tie(distances[j], rows[j]) = best[j];
+  }
+
+  const Collection& gallery_;
+  const Rows queries_;
+  const Lists encodings_, holders_;
+  const std::vector<float> scales_;
+  const float weight_;
+};
+
+class KReciprocalReranker final : public Reranker {
+ public:
+  explicit KReciprocalReranker(const KReciprocal& settings) : settings_(settings) {
+    settings.check();
+  }
+
+  int64_t degree() const override { return std::max(settings_.k1, settings_.k2 - 1); }
+
+  void update(const Collection& collection, const Graph&) override {
+    const int64_t count = collection.rows().count, removed = count - collection.live_count;
+    // A removal may take away any row's farthest, while an added row can only be farther.
+    std::vector<float> farthest = removed == removed_ ? farthest_ : std::vector<float>();
+    const int64_t known = std::ssize(farthest);
+    farthest.resize(count);
+    extend(collection, known, farthest);
+    farthest_ = std::move(farthest);
+    removed_ = removed;
+  }
+
+  std::unique_ptr<Ranking> rank(const Collection& collection, const Graph& graph,
+                                Rows queries) const override {
+    const Collection pool = collection.pooled_with(queries);
+    Graph pooled = graph;
+    pooled.repair(pool, degree());
+    std::vector<float> scales = farthest_;
+    scales.resize(pool.rows().count);
+    extend(pool, collection.rows().count, scales);
+    // Where all vectors are the same, the published code divides zero by zero.
+    for (float& scale : scales) scale = scale > 1e-6f ? 1 / (scale * scale) : 0;
+    Lists encoded = encodings(pool, pooled, settings_, scales);
+    return std::make_unique<JaccardRanking>(collection, queries, std::move(encoded),
+                                            std::move(scales),
+                                            static_cast<float>(settings_.original_weight));
+  }
+
+ private:
+  // `farthest` is right among the first `known` rows; the others, if known is not 0, are all live.
+  static void extend(const Collection& collection, int64_t known, std::span<float> farthest) {
+    const Rows added = collection.rows().slice(known, collection.rows().count - known);
+    reach(added, collection, farthest.subspan(known));
+    if (!known) return;
+    Collection newcomers(collection.device, collection.dimension, collection.threads);
+    newcomers.append(added.count, [&](Rows to) { collection.device.copy(added, to); });
+    reach(collection.rows().slice(0, known), newcomers, farthest);
+  }
+
+  const KReciprocal settings_;
+  std::vector<float> farthest_;
+  int64_t removed_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Reranker> make_reranker(const KReciprocal& settings, const Collection&) {
+  return std::make_unique<KReciprocalReranker>(settings);
+}
+
+}  // namespace reidsdk

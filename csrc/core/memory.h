@@ -1,0 +1,16 @@
+// Host memory that is refused up front, rather than granted and then reclaimed by killing the host.
+#pragma once
+
+#include <cstddef>
+
+#include "core/device.h"
+
+namespace reidsdk {
+
+// Throws ResourceError, naming `what`, if the machine or its container cannot spare `bytes`.
+void require_memory(double bytes, const char* what);
+
+// Uninitialised and aligned to 64 bytes, after require_memory.
+Buffer allocate_host(std::size_t bytes, const char* what);
+
+}  // namespace reidsdk

@@ -1,0 +1,111 @@
+// The CPU's inner loops. kernels_source.h holds their one source; each kernels_<level>.cpp compiles
+// it over that instruction set's primitives.
+#pragma once
+
+// What kernels_source.h needs is included here, before any instruction set is switched on.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+
+#include "core/device.h"
+
+namespace reidsdk::cpu {
+
+// A sketch is a run of panels. A panel is a PanelHeader, then for each group of kGroup columns the
+// codes of its kPanel rows, kGroup bytes a row, each stored as code + 128.
+constexpr int64_t kPanel = 16;
+constexpr int64_t kGroup = 4;
+
+// With c the sketch's centre, a row g is c + g', and g' is scale * codes + e.
+struct PanelHeader {
+  float scale[kPanel];
+  float error[kPanel];  // |e|
+  float norm[kPanel];   // |g'|
+  float along[kPanel];  // c . g'
+};
+
+constexpr int64_t panel_bytes(int64_t width) { return sizeof(PanelHeader) + kPanel * width; }
+
+// Code products are summed in 16 bits, which doubles AVX2's rate. Within a chunk of kChunk columns
+// there are two such sums: one over the first two columns of each group and one over the last two.
+// They may wrap on the way, since only the final value has to fit, and by Cauchy-Schwarz it does
+// if the codes under each sum have norms of at most 160 and 204. Rounding 64 values adds at most 4
+// to a norm. AVX2's pairwise product saturates, but not at 2 * 255 * 64.
+constexpr int64_t kChunk = 128;
+struct CodeLimits {
+  float value;
+  float norm;
+};
+constexpr CodeLimits kQueryLimits{64, 155.9f};
+constexpr CodeLimits kRowLimits{127, 199.9f};
+
+struct Quantised {
+  float scale, error, norm;
+};
+
+// What a row's stored offset of 128 adds to one query's sums in one chunk, negated.
+struct ChunkOffset {
+  std::int16_t halves[2];
+  int32_t whole;
+};
+
+// With the row's own values from its header and its bias b, a query's distance to it is within
+//     margin + slack * |b| + error * row.norm + norm * row.error
+// of  constant + b - along * row.along - scale * row.scale * (codes . row.codes).
+struct QueryTerms {
+  float constant, along, scale, error, norm, margin;
+};
+
+// Rows that may be among a query's results, with the bounds of their distances.
+struct Candidates {
+  float* lower;
+  float* upper;
+  int32_t* rows;
+  int64_t count;
+  float admit;  // a row whose lower bound is above this is of no interest
+};
+
+// One tile of queries against a run of panels.
+struct BoundJob {
+  int queries;
+  // For each chunk: a ChunkOffset a query, then for each group kGroup codes a query.
+  const std::int8_t* codes;
+  const QueryTerms* terms;
+  Candidates* candidates;  // one a query, with room for every row of the run
+
+  const std::uint8_t* panels;
+  int64_t panel_count;
+  int64_t width;
+  int64_t first_row;
+  const float* bias;             // kPanel a panel, or null for the rows' norm^2
+  const std::uint16_t* allowed;  // one a panel
+  float slack;
+};
+
+struct Kernels {
+  int tile;  // the most queries in a BoundJob
+
+  // Device::load for one row; `from` may be `to`.
+  double (*load)(const float* from, int64_t dimension, bool normalise, float* to, int64_t width);
+  // x = fma(weights[i], from[rows[i]], x) for each i in turn.
+  void (*accumulate)(Rows from, const int32_t* rows, const float* weights, int64_t count, float* x);
+  // to[i * stride + j] is dot(a[i], b[j]) or squares(a[i], b[j]).
+  void (*dense)(Scan::Form form, Rows a, Rows b, float* to, int64_t stride);
+  // to[j] is the same for `query` and b[rows[j]].
+  void (*gather)(Scan::Form form, const float* query, Rows b, const int32_t* rows, int64_t count,
+                 float* to);
+  // Writes x - multiple * centre to `centred`, and its codes.
+  Quantised (*quantise)(const float* x, const float* centre, float multiple, int64_t width,
+                        CodeLimits limits, float* centred, std::int8_t* codes);
+  // Appends each allowed row that its bound does not rule out to that query's candidates.
+  void (*bound)(const BoundJob& job);
+  // A value that at least k of the `count` values do not exceed, and few more than k.
+  float (*cut)(const float* values, int64_t count, int64_t k);
+};
+
+extern const Kernels kPlainKernels, kNeonKernels, kAvx2Kernels, kAvx512Kernels;
+
+}  // namespace reidsdk::cpu

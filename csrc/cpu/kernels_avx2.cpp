@@ -1,0 +1,56 @@
+#ifdef REIDSDK_X86
+#include <immintrin.h>
+
+#include "cpu/kernels.h"
+
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC target("avx2,fma")
+#endif
+
+namespace reidsdk::cpu {
+namespace {
+
+#include "cpu/floats_avx.h"
+
+constexpr int kTile = 6;
+
+struct Codes {
+  __m256i low, high;
+};
+using Partial = Codes;  // two 16-bit sums a row
+
+inline Codes load_codes(const std::uint8_t* from) {
+  const auto* halves = reinterpret_cast<const __m256i*>(from);
+  return {_mm256_load_si256(halves), _mm256_load_si256(halves + 1)};
+}
+
+inline Partial start(const std::int8_t* offset) {
+  const __m256i halves = _mm256_set1_epi32(word(offset + offsetof(ChunkOffset, halves)));
+  return {halves, halves};
+}
+
+inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
+  const __m256i group = _mm256_set1_epi32(word(query));
+  sums.low = _mm256_add_epi16(sums.low, _mm256_maddubs_epi16(rows.low, group));
+  sums.high = _mm256_add_epi16(sums.high, _mm256_maddubs_epi16(rows.high, group));
+}
+
+inline void widen(Partial sums, F8& low, F8& high) {
+  low = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.low, _mm256_set1_epi16(1)));
+  high = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.high, _mm256_set1_epi16(1)));
+}
+
+#include "cpu/kernels_source.h"
+
+}  // namespace
+
+const Kernels kAvx2Kernels = kKernels;
+
+}  // namespace reidsdk::cpu
+
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+#endif

@@ -1,0 +1,111 @@
+"""CMC, mAP and mINP of queries against a gallery."""
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reidsdk.errors import InputError
+from reidsdk.ranking import Index, Rerank
+from reidsdk.ranking.arrays import as_labels, as_vectors
+from reidsdk.ranking.rerank import native_rerank
+
+Protocol = Literal["standard", "same-camera"]
+
+JUNK = "-1"
+MAX_RANK = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """Scores as fractions from 0 to 1, over the queries that have a true match.
+
+    `cmc[r]` is the share whose first true match is among the first r + 1, for 50 ranks. `protocol`
+    is the one asked for, or "no-cameras" if none were given. For each query, `first_match` counts
+    from 0; a skipped query has -1 there, and NaN for its `average_precision`.
+    """
+
+    cmc: NDArray[np.float64] = field(repr=False)
+    mean_ap: float
+    mean_ap_trapezoid: float
+    mean_inp: float
+    skipped: int
+    protocol: str
+    average_precision: NDArray[np.float64] = field(repr=False)
+    first_match: NDArray[np.int64] = field(repr=False)
+
+    def __str__(self) -> str:
+        return (
+            f"Rank-1 {self.cmc[0]:.1%}, mAP {self.mean_ap:.1%}, mINP {self.mean_inp:.1%} "
+            f"({self.protocol} protocol, {self.skipped} of {len(self.first_match)} queries skipped)"
+        )
+
+
+def evaluate(
+    queries: ArrayLike,
+    gallery: ArrayLike,
+    *,
+    query_ids: ArrayLike,
+    gallery_ids: ArrayLike,
+    query_cameras: ArrayLike | None = None,
+    gallery_cameras: ArrayLike | None = None,
+    rerank: Rerank = None,
+    protocol: Protocol = "standard",
+    metric: Literal["cosine", "euclidean"] = "cosine",
+    device: str = "cpu",
+    threads: int | None = None,
+) -> Report:
+    """Ranks the gallery for each query and scores the rankings, without a full matrix.
+
+    The "standard" protocol leaves out a query's own person seen by its own camera, and
+    "same-camera" keeps those matches. Gallery rows with the id -1 are junk, and are dropped. Rows
+    of people who are never asked for are distractors, and stay.
+    """
+    if protocol not in get_args(Protocol):
+        raise InputError(f'protocol must be "standard" or "same-camera", not {protocol!r}')
+    if (query_cameras is None) != (gallery_cameras is None):
+        raise InputError("give cameras for both the queries and the gallery, or for neither")
+    asked, rows = as_vectors(queries, "queries"), as_vectors(gallery, "gallery")
+    asked_ids = as_labels(query_ids, "query_ids", len(asked))
+    row_ids = as_labels(gallery_ids, "gallery_ids", len(rows))
+    people = _numbered(asked_ids, row_ids)
+    cameras = (np.empty(0, np.int64), np.empty(0, np.int64))
+    if query_cameras is not None and gallery_cameras is not None:
+        given = _numbered(
+            as_labels(query_cameras, "query_cameras", len(asked)),
+            as_labels(gallery_cameras, "gallery_cameras", len(rows)),
+        )
+        cameras = given if protocol == "standard" else cameras
+    if not np.isin(people[0], people[1][row_ids != JUNK]).any():
+        raise InputError("no query's person is in the gallery; check that both use the same ids")
+
+    index = Index(rows, metric, device, threads)
+    index.remove(np.flatnonzero(row_ids == JUNK))
+    first, step, trapezoid, penalty = index.native.scores(
+        people[1], cameras[1], asked, people[0], cameras[0], native_rerank(rerank)
+    ).T
+    first_match = first.astype(np.int64)
+    scored = first_match >= 0
+    if not scored.any():
+        raise InputError(
+            "the camera rule leaves no query to score: each one's person is seen only by its own "
+            'camera. Use protocol="same-camera", or give no cameras'
+        )
+    return Report(
+        cmc=np.bincount(first_match[scored], minlength=MAX_RANK)[:MAX_RANK].cumsum() / scored.sum(),
+        mean_ap=float(step[scored].mean()),
+        mean_ap_trapezoid=float(trapezoid[scored].mean()),
+        mean_inp=float(penalty[scored].mean()),
+        skipped=int((~scored).sum()),
+        protocol="no-cameras" if query_cameras is None else protocol,
+        average_precision=step.copy(),
+        first_match=first_match,
+    )
+
+
+def _numbered(
+    asked: NDArray[np.str_], rows: NDArray[np.str_]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    numbers = np.unique(np.concatenate([asked, rows]), return_inverse=True)[1].astype(np.int64)
+    return numbers[: len(asked)], numbers[len(asked) :]

@@ -1,0 +1,73 @@
+"""A caller's values, in the forms that the core takes."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reidsdk.errors import InputError
+
+_DLPACK_HOST = (1, 3)  # ordinary and pinned memory
+
+
+def as_array(values: ArrayLike, name: str) -> NDArray[Any]:
+    """`values` as a NumPy array of any shape and type."""
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} cannot be read as an array: {error}") from error
+
+
+def host_vectors(values: ArrayLike, name: str) -> NDArray[np.float32]:
+    """`values` as a contiguous float32 matrix; one axis makes one row."""
+    array = as_array(values, name)
+    if array.dtype.kind not in "fiu" or array.ndim not in (1, 2):
+        raise InputError(
+            f"{name} must be numbers of shape (rows, dimension), not {array.dtype} of shape "
+            f"{array.shape}"
+        )
+    with np.errstate(over="ignore"):  # the core names the row that overflows
+        return np.require(np.atleast_2d(array), np.float32, ["C", "A"])
+
+
+def as_vectors(values: Any, name: str) -> Any:
+    """As `host_vectors`, but an array in a GPU's memory stays there."""
+    if type(values) is np.ndarray:
+        if values.ndim == 1:
+            values = values[None]
+        if values.ndim == 2 and values.dtype == np.float32 and values.flags.carray:
+            return values
+    elif hasattr(values, "__dlpack__") and values.__dlpack_device__()[0] not in _DLPACK_HOST:
+        return values[None] if len(values.shape) == 1 else values
+    return host_vectors(values, name)
+
+
+def as_rows(values: ArrayLike, name: str) -> NDArray[np.int64]:
+    """One row number or several."""
+    array = np.atleast_1d(as_array(values, name))
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError(f"{name} must be row numbers, not {array.dtype} of shape {array.shape}")
+    return np.ascontiguousarray(array, np.int64)
+
+
+def as_integer(value: int, name: str) -> int:
+    """A whole number, cut to what the core's `int` holds; the core checks its range."""
+    try:
+        return max(-(2**31), min(operator.index(value), 2**31 - 1))
+    except TypeError:
+        raise InputError(f"{name} must be a whole number, not {value!r}") from None
+
+
+def as_labels(values: ArrayLike, name: str, rows: int) -> NDArray[np.str_]:
+    """One person or camera a row, as text, so that 7 and "7" are one label and "007" another."""
+    array = as_array(values, name)
+    if array.shape != (rows,):
+        raise InputError(f"{name} must have one value for each of {rows} rows, not {array.shape}")
+    if array.dtype.kind == "f" and np.all(np.abs(array) < 2**53) and np.all(array % 1 == 0):
+        array = array.astype(np.int64)
+    if array.dtype.kind not in "iuUS":
+        for row, value in enumerate(array.tolist()):
+            if not isinstance(value, int | str | np.integer):
+                raise InputError(f"{name} must be integers or text, and row {row} is {value!r}")
+    return array.astype(str)

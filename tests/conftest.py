@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from reidsdk import _core
+from reidsdk.errors import DeviceError
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Runs a test on the CPU, and again on a GPU where there is one."""
+    if request.param == "cuda":
+        try:
+            _core.cuda_devices()
+        except DeviceError as error:
+            pytest.skip(f"no GPU: {error}")
+    return request.param
