@@ -28,6 +28,11 @@ def as_edges(boxes: ArrayLike, box_format: BoxFormat) -> NDArray[np.float64]:
             f"boxes has shape {edges.shape}, not (N, 4); if more columns follow the four edges, "
             "give boxes[:, :4]"
         )
+    if edges.size and 0 < edges[:, 2:].min() <= edges.max() <= 1 and (edges != edges.round()).any():
+        raise InputError(
+            f"boxes such as {edges[0].tolist()} are fractions of the frame; multiply them by its "
+            "width and height to give pixels"
+        )
     if box_format == "xywh":
         with np.errstate(all="ignore"):
             edges[:, 2:] += edges[:, :2]

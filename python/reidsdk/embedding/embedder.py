@@ -21,6 +21,7 @@ from reidsdk.embedding.batches import Batch, crop_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
 from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
 from reidsdk.embedding.model_file import STARTER
+from reidsdk.embedding.tensorrt_file import is_engine
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
 
 Progress: TypeAlias = Callable[[int, int], None] | None
@@ -49,7 +50,7 @@ class Embedder:
 
     `model` is an `.onnx` model, an `.engine` file, or None for the starter model. `device` is
     "cpu", "cuda" or "cuda:N"; left out, a model runs on the CPU and an engine on the first GPU.
-    `backend` is left out to go by the file's suffix. `threads` defaults to every usable core.
+    `backend` is left out to go by the file. `threads` defaults to every usable core.
     """
 
     card: ModelCard
@@ -228,11 +229,13 @@ def _choose(
     path: Path, device: str | None, backend: BackendName | None
 ) -> tuple[BackendName, int | None]:
     """The back end, and the GPU's number or None for the CPU."""
-    suffix = path.suffix.lower()
-    backend = backend or ("tensorrt" if suffix == ".engine" else "onnxruntime")
+    engine = is_engine(path)
+    backend = backend or ("tensorrt" if engine else "onnxruntime")
     if backend not in ("onnxruntime", "tensorrt"):
         raise InputError(f"backend is {backend!r}; give 'onnxruntime', 'tensorrt' or None")
-    if (backend, suffix) == ("tensorrt", ".onnx"):
+    if backend == "onnxruntime" and engine:
+        raise InputError(f"{path}: only TensorRT runs an engine; leave `backend` out")
+    if backend == "tensorrt" and not engine:
         raise InputError(
             f"{path}: TensorRT runs engines, and loading never builds one; run "
             f"`reidsdk build-engine {path}` and open the engine"

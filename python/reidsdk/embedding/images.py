@@ -107,6 +107,10 @@ def _decode(source: str | Image.Image, name: str) -> NDArray[np.uint8]:
             return _upright_rgb(image, name)
     except (ImageError, MemoryError):
         raise
+    except IsADirectoryError as error:
+        raise ImageError(
+            f"{name}: a folder, not a picture; list its pictures with reidsdk.embedding.find_images"
+        ) from error
     except UnidentifiedImageError as error:
         raise ImageError(f"{name}: not a picture in any of {', '.join(_formats())}") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:

@@ -12,6 +12,8 @@ try:
 except ImportError as error:
     raise ReidError("changing a model file needs `pip install 'reidsdk[onnx]'`") from error
 
+__all__ = ["load_model", "onnx", "with_card"]
+
 
 def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     """Reads an ONNX model, with any weights that lie beside it."""

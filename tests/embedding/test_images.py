@@ -1,0 +1,131 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from reidsdk.embedding.images import load_crops, read_image
+from reidsdk.errors import ImageError
+
+# Blocks of few colours, which a palette holds exactly.
+CLEAN = np.random.default_rng(0).integers(0, 256, (6, 3, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+GREY = CLEAN[..., 0]
+
+
+def saved(image, path, **options):
+    image.save(path, **options)
+    return read_image(path)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name", "options"),
+    [
+        ("RGB", "UPPER.PNG", {}),
+        ("RGB", "doubled.jpg.png", {}),
+        ("RGB", "really a png.jpg", {"format": "PNG"}),
+        ("RGB", "行人 é.bmp", {}),
+        ("RGB", "a.webp", {"lossless": True}),
+        ("RGBA", "a.png", {}),
+        ("CMYK", "a.tif", {}),
+        ("P", "a.gif", {}),
+        ("P", "a.png", {"transparency": b"\x80\x40"}),
+    ],
+)
+def test_lossless_files_give_the_clean_picture(tmp_path, mode, name, options):
+    clean = Image.fromarray(CLEAN)
+    image = clean.quantize(32) if mode == "P" else clean.convert(mode)
+    np.testing.assert_array_equal(saved(image, tmp_path / name, **options), CLEAN)
+
+
+def test_a_cmyk_jpeg_is_not_inverted(tmp_path):
+    pixels = saved(Image.fromarray(CLEAN).convert("CMYK"), tmp_path / "a.jpg", quality=100)
+    assert np.abs(pixels.astype(int) - CLEAN).max() <= 3
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+@pytest.mark.parametrize("levels", [GREY, GREY * np.uint16(257)], ids=["8-bit", "16-bit"])
+def test_grey_files(tmp_path, levels, name):
+    pixels = saved(Image.fromarray(levels), tmp_path / name)
+    np.testing.assert_array_equal(pixels, np.dstack([GREY] * 3))
+
+
+# How a camera stores an upright scene under each EXIF orientation.
+STORED = {
+    2: CLEAN[:, ::-1],
+    3: CLEAN[::-1, ::-1],
+    4: CLEAN[::-1],
+    5: CLEAN.transpose(1, 0, 2),
+    6: np.rot90(CLEAN),
+    7: CLEAN[::-1, ::-1].transpose(1, 0, 2),
+    8: np.rot90(CLEAN, -1),
+}
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_exif_rotation_is_undone_once(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    path = tmp_path / f"a.{suffix}"
+    options = {"quality": 100, "subsampling": 0} if suffix == "jpg" else {"lossless": True}
+    pixels = saved(Image.fromarray(STORED[orientation]), path, exif=exif, **options)
+    assert np.abs(pixels.astype(int) - CLEAN).max() <= 3
+    with Image.open(path) as opened:
+        np.testing.assert_array_equal(load_crops([opened], 48, 24)[0], pixels)
+
+
+def test_arrays_of_any_channels():
+    opaque = np.dstack([CLEAN, np.full_like(GREY, 255)])
+    assert (load_crops([opaque, np.asfortranarray(CLEAN)], 48, 24) == CLEAN).all()
+    assert (load_crops([opaque[..., [2, 1, 0, 3]]], 48, 24, "bgr") == CLEAN).all()
+    assert (load_crops([GREY, GREY[..., None]], 48, 24) == GREY[..., None]).all()
+
+
+@pytest.mark.parametrize(
+    ("picture", "message"),
+    [
+        (CLEAN / 255, "float64.*normalises"),
+        (CLEAN.astype(np.uint16), "uint16"),
+        (CLEAN.transpose(2, 0, 1), "channels last"),
+        (CLEAN[:0], "24 x 0"),
+        (None, "cv2.imread"),
+        (Image.new("F", (4, 4)), "32-bit"),
+    ],
+)
+def test_bad_arrays_are_named(picture, message):
+    with pytest.raises(ImageError, match=f"image 1.*{message}"):
+        load_crops([CLEAN, picture], 8, 8)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "gif"])
+def test_truncated_files_are_named(tmp_path, suffix):
+    path = tmp_path / f"cut.{suffix}"
+    Image.fromarray(CLEAN).save(path)
+    whole = path.read_bytes()
+    for length in (0, 10, len(whole) // 2, len(whole) * 4 // 5):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ImageError, match=f"cut.{suffix}: "):
+            read_image(path)
+
+
+def test_files_that_are_not_pictures(tmp_path):
+    with pytest.raises(ImageError, match=r"gone\.jpg: No such file"):
+        read_image(tmp_path / "gone.jpg")
+    with pytest.raises(ImageError, match="find_images"):
+        read_image(tmp_path)
+    Image.fromarray(CLEAN).save(tmp_path / "program.jpg", "EPS")
+    with pytest.raises(ImageError, match="not a picture"):
+        read_image(tmp_path / "program.jpg")
+
+
+@pytest.mark.parametrize("size", [(9000, 9000), (10000, 10000), (60000, 60000), (70000, 1)])
+def test_a_huge_picture_is_refused_by_its_header(tmp_path, size):
+    path = tmp_path / "huge.png"
+    Image.fromarray(CLEAN).save(path)
+    data = bytearray(path.read_bytes())
+    data[16:24] = struct.pack(">II", *size)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    path.write_bytes(data)
+    with pytest.raises(ImageError, match="80,000,000 pixels"):
+        read_image(path)
