@@ -1,0 +1,90 @@
+"""`reidsdk wrap`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.errors import InputError
+
+
+def command(
+    source: Annotated[Path, typer.Argument(help="Another project's ONNX re-ID model.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
+    like: Annotated[
+        str | None, typer.Option(help="Preprocess as 'torchreid' or 'fast-reid' does.")
+    ] = None,
+    white: Annotated[
+        float | None, typer.Option(help="A white pixel's value before --mean and --std: 1 or 255.")
+    ] = None,
+    mean: Annotated[str | None, typer.Option(help="Subtracted, as in 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, typer.Option(help="Divided by, as in 0.229,0.224,0.225.")] = None,
+    color: Annotated[
+        str | None, typer.Option(help="The model's channel order: rgb (the default) or bgr.")
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(help="HEIGHTxWIDTH, if the graph leaves it open.")
+    ] = None,
+    tensor: Annotated[
+        str | None, typer.Option(help="The output that holds the vectors, if there are several.")
+    ] = None,
+    training_data: Annotated[str, typer.Option(help="For the card: what it was trained on.")] = "",
+    terms: Annotated[str, typer.Option(help="For the card: its licence or terms.")] = "",
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn another project's ONNX model into a reidsdk model, by declaring its preprocessing."""
+    from dataclasses import asdict
+
+    from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
+
+    declared: dict[str, Any] = {}
+    if like is not None:
+        if like.lower() not in PROJECTS:
+            raise InputError(f"--like is {like!r}; give {' or '.join(PROJECTS)}")
+        declared = asdict(PROJECTS[like.lower()])
+    elif white is None:
+        raise InputError(
+            "a model does not say how to preprocess for it; give --like torchreid, --like "
+            "fast-reid, or --white with any of --mean, --std and --color"
+        )
+    given = {
+        "white": white,
+        "mean": _channels("--mean", mean),
+        "std": _channels("--std", std),
+        "color": color and color.lower(),
+    }
+    declared |= {name: value for name, value in given.items() if value is not None}
+    sides = None
+    if size is not None:
+        if not (match := re.fullmatch(r"(\d+)\s*[xX,]\s*(\d+)", size)):
+            raise InputError(f"--size is {size!r}; give HEIGHTxWIDTH, such as 256x128")
+        sides = int(match[1]), int(match[2])
+    card = wrap(
+        source,
+        output,
+        Preprocessing(**declared),
+        size=sides,
+        tensor=tensor,
+        training_data=training_data,
+        terms=terms,
+    )
+    if as_json:
+        print_json({"output": output} | card.summary())
+    else:
+        print(
+            f"Wrote {output}: {card.height}x{card.width} crops to {card.dimension} values, "
+            "checked against the original."
+        )
+
+
+def _channels(option: str, text: str | None) -> tuple[float, ...] | None:
+    """Three numbers, or one that stands for all three."""
+    if text is None:
+        return None
+    try:
+        numbers = tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
+    except ValueError as error:
+        raise InputError(f"{option} is {text!r}; give three numbers, as in 0.5,0.5,0.5") from error
+    return numbers * 3 if len(numbers) == 1 else numbers
