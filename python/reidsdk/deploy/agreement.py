@@ -20,7 +20,8 @@ class Agreement:
     """Compares each crop's two vectors; `worst` is the row with the lowest cosine.
 
     `neighbours_kept` is the share of each crop's ten nearest other crops that stay among its ten
-    nearest.
+    nearest. `loss` is the mean cosine distance between a crop's two vectors over that between
+    different crops: noise over signal, which compares across models as a cosine does not.
     """
 
     crops: int
@@ -28,6 +29,7 @@ class Agreement:
     mean_cosine: float
     max_difference: float
     neighbours_kept: float
+    loss: float
     worst: int
 
     def within(self, precision: str) -> bool:
@@ -40,8 +42,8 @@ class Agreement:
     def __str__(self) -> str:
         return (
             f"on {self.crops} crops the cosine is {self.mean_cosine:.6f} on average and "
-            f"{self.min_cosine:.6f} at worst, and {self.neighbours_kept:.1%} of nearest "
-            "neighbours stay"
+            f"{self.min_cosine:.6f} at worst, the loss is {self.loss:.2g}, and "
+            f"{self.neighbours_kept:.1%} of nearest neighbours stay"
         )
 
 
@@ -61,9 +63,10 @@ def compare(reference: ArrayLike, candidate: ArrayLike) -> Agreement:
 
     ranked = both[:, :_RANKED_CROPS]
     count = ranked.shape[1]
-    kept = 1.0
+    kept = spread = 1.0
     if k := min(NEIGHBOURS, count - 1):
         before, after = ranked @ ranked.transpose(0, 2, 1) - 3 * np.eye(count)
+        spread = max(1 - before[~np.eye(count, dtype=bool)].mean(), _TIE)
         cut = np.partition(before, -k, axis=1)[:, [-k]]
         chosen = np.argpartition(after, -k, axis=1)[:, -k:]
         kept = float(np.mean(np.take_along_axis(before, chosen, axis=1) >= cut - _TIE))
@@ -73,5 +76,6 @@ def compare(reference: ArrayLike, candidate: ArrayLike) -> Agreement:
         mean_cosine=float(cosines.mean()),
         max_difference=float(difference),
         neighbours_kept=kept,
+        loss=float(max(1 - cosines.mean(), 0) / spread),
         worst=int(cosines.argmin()),
     )

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from reidsdk.embedding.tensorrt_file import EngineHeader, read_engine
 from reidsdk.embedding.tensorrt_gpu import Gpu, call
 from reidsdk.embedding.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, ModelError
+
+# Resizing a byte on the host takes about as long as sending this many to the GPU.
+_RESIZE_COST = 4
 
 
 class TensorRTBackend:
@@ -35,19 +39,25 @@ class TensorRTBackend:
     def run_boxes(
         self, frame: Any, boxes: NDArray[np.float64], bgr: bool
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """Crops on the GPU, so that the frame goes up once, or not at all if it is there."""
-        height, width = self.card.height, self.card.width
-        if isinstance(frame, np.ndarray) and not _core.cuda_built():
-            crops, inside = _core.crop_boxes(frame, boxes, height, width)
-            return self.run(crops), inside
-        valid = np.empty(len(boxes), np.bool_)
+        """Crops on the GPU, unless the frame is on the host and its crops are much less to send."""
+        size = (self.card.height, self.card.width)
         with self._lane() as lane:
-            on_gpu = _core.CudaFrame(frame, lane.gpu.number, int(lane.stream))
+            if isinstance(frame, np.ndarray) and (
+                not _core.cuda_built() or _RESIZE_COST * len(boxes) * prod(size) * 3 < frame.size
+            ):
+                valid = _core.valid_boxes(boxes, *frame.shape[:2])
 
-            def crop(slot: _Slot, rows: slice) -> None:
-                valid[rows] = on_gpu.crop(boxes[rows], height, width, bgr, slot.device_crops)
+                def fill(slot: _Slot, rows: slice) -> None:
+                    lane.upload(slot, _core.crop_boxes(frame, boxes[rows], *size)[0])
 
-            return lane.run(len(boxes), crop), valid
+            else:
+                pixels = _core.CudaFrame(frame, lane.gpu.number, int(lane.stream))
+                valid = _core.valid_boxes(boxes, pixels.height, pixels.width)
+
+                def fill(slot: _Slot, rows: slice) -> None:
+                    pixels.crop(boxes[rows], *size, bgr, slot.device_crops)
+
+            return lane.run(len(boxes), fill), valid
 
     def close(self) -> None:
         """Frees the engine, once the calls that are under way have finished."""
@@ -83,6 +93,7 @@ class _Engine:
         retained = ExitStack()
         gpu.retain(retained)
         free = weakref.finalize(self, _free, gpu, self._owned, retained)
+        free.atexit = False  # A daemon thread may still be running the engine then.
         try:
             with gpu.current():
                 self._load(plan, misfit)

@@ -1,0 +1,43 @@
+"""`reidsdk verify`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidsdk.cli.console import JsonFlag, print_json
+
+
+def command(
+    path: Annotated[
+        Path | None,
+        typer.Argument(metavar="[MODEL_OR_ENGINE]", help="By default, the starter model."),
+    ] = None,
+    folder: Annotated[
+        Path | None, typer.Argument(help="Crops to check on; by default, the package's samples.")
+    ] = None,
+    model: Annotated[
+        Path | None, typer.Option(help="The model that the engine was built from, if it has moved.")
+    ] = None,
+    gpu: Annotated[int, typer.Option(min=0, help="The GPU's number.")] = 0,
+    json: JsonFlag = False,
+) -> None:
+    """Check each back end and core on this machine against the CPU, from pixels to ranking."""
+    from reidsdk.deploy.verify import verify
+    from reidsdk.embedding.model_file import STARTER
+
+    checks = []
+    for check in verify(path or STARTER, folder, model=model, gpu=gpu):
+        checks.append(check)
+        if not json:
+            print(f"{check.stage:<8} {check.on:<17} {check.status:<8} {check.detail}", flush=True)
+    wrong = [f"{check.stage} on {check.on}" for check in checks if check.wrong]
+    skipped = sum(check.status == "skipped" for check in checks)
+    if json:
+        print_json({"ok": not wrong, "checks": [asdict(check) for check in checks]})
+    if wrong:
+        sys.exit(f"error: these stages are wrong: {', '.join(wrong)}")
+    if not json:
+        print(f"{len(checks) - skipped} checks agree; {skipped} could not run on this machine.")

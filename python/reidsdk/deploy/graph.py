@@ -1,0 +1,134 @@
+"""An FP32 graph made ready for rewriting: its weights, its wiring and its values on real crops."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.card import INPUT_NAME
+from reidsdk.embedding.embedder import Progress
+from reidsdk.embedding.onnx_package import onnx
+from reidsdk.embedding.onnx_runtime import onnxruntime, session_options
+
+PRODUCTS = ("Conv", "Gemm", "MatMul")
+_PER_CHANNEL_OPSET = 13
+
+
+@dataclass(frozen=True)
+class Levels:
+    """What a tensor held: its shape for one crop, and each channel's extremes and mean."""
+
+    shape: tuple[int, ...]
+    low: NDArray[np.float32]
+    high: NDArray[np.float32]
+    mean: NDArray[np.float32]
+
+    @property
+    def peak(self) -> float:
+        """The largest magnitude."""
+        return float(max(-self.low.min(), self.high.max()))
+
+
+def _session(model: onnx.ModelProto, level: Any, save_to: str = "") -> Any:
+    options = session_options(None)
+    options.graph_optimization_level = level
+    options.optimized_model_filepath = save_to
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+
+
+class Graph:
+    """`nodes` run in order and may be replaced; `constants` holds every weight by name."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = onnx.shape_inference.infer_shapes(_folded(model))
+        graph = self._model.graph
+        self.nodes: list[onnx.NodeProto] = list(graph.node)
+        self.outputs = {each.name for each in graph.output}
+        self.constants: dict[str, NDArray[Any]] = {
+            each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer
+        }
+        self.floats = {name for name, value in self.constants.items() if value.dtype == np.float32}
+        self.floats.update(
+            each.name
+            for each in (*graph.value_info, *graph.output)
+            if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        )
+        del graph.initializer[:], graph.value_info[:]
+        self.consumers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.input:
+                self.consumers[name].append(node)
+
+    def activations(self, node: onnx.NodeProto) -> list[str]:
+        """The node's float inputs that depend on the crops."""
+        return [name for name in node.input if name in self.floats and name not in self.constants]
+
+    def leading_to(self, ends: Iterable[onnx.NodeProto]) -> set[str]:
+        """The tensors from which any of the nodes `ends` is computed."""
+        found = {name for node in ends for name in self.activations(node)}
+        for node in reversed(self.nodes):
+            if found.intersection(node.output):
+                found.update(self.activations(node))
+        return found
+
+    def constant(self, name: str, value: NDArray[Any]) -> str:
+        """Adds a constant, and returns its name."""
+        self.constants[name] = value
+        return name
+
+    def measure(self, crops: NDArray[np.uint8], progress: Progress) -> dict[str, Levels]:
+        """Every float tensor's levels, from one run for each crop."""
+        names = [name for node in self.nodes for name in node.output if name in self.floats]
+        model = self.to_model()
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for name in names if name not in self.outputs
+        )
+        session = _session(model, onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL)
+        seen: dict[str, Levels] = {}
+        for done, crop in enumerate(crops, 1):
+            values = session.run(names, {INPUT_NAME: crop[None]})
+            for name, value in zip(names, values, strict=True):
+                rows = value.reshape(value.shape[1] if value.ndim == 4 else 1, -1)
+                low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)
+                mean = rows.sum(axis=1) / max(rows.shape[1] * len(crops), 1)
+                if past := seen.get(name):
+                    low, high = np.minimum(low, past.low), np.maximum(high, past.high)
+                    mean += past.mean
+                seen[name] = Levels(value.shape, low, high, mean)
+            if progress:
+                progress(done, len(crops))
+        return seen
+
+    def to_model(self) -> onnx.ModelProto:
+        """The graph as it now stands, without the constants that no node reads."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        del model.graph.node[:]
+        model.graph.node.extend(self.nodes)
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(self.constants[name], name)
+            for name in dict.fromkeys(name for node in self.nodes for name in node.input)
+            if name in self.constants
+        )
+        return model
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """`model` with constants and batch norms folded, still in standard operators alone."""
+    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    if opset < _PER_CHANNEL_OPSET:
+        model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "folded.onnx"))
+        _session(model, onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC, path)
+        folded = onnx.load(path)
+    del folded.opset_import[:], folded.graph.value_info[:]
+    folded.opset_import.extend(model.opset_import)
+    return folded

@@ -1,0 +1,103 @@
+"""Turns an FP32 model file into an FP16 or INT8 one, unless that would lose too much."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+
+from reidsdk.deploy.agreement import Agreement, compare
+from reidsdk.deploy.crops import choose_pictures
+from reidsdk.embedding import Embedder
+from reidsdk.embedding.images import load_crops
+from reidsdk.embedding.model_file import read_card
+from reidsdk.errors import InputError, ModelError
+from reidsdk.files import replacing
+
+Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+Target: TypeAlias = Literal["cpu", "tensorrt"]
+
+DEFAULT_MAX_LOSS = 0.01
+FEWEST_CROPS = 32
+_MOST_CROPS = {"fp16": 64, "int8": 256}
+
+
+def check_request(precision: str, target: str | None, crops: str | os.PathLike[str] | None) -> None:
+    """Raises on options that `convert` would refuse, before any slow work."""
+    if precision not in get_args(Precision):
+        raise InputError(f"precision is {precision!r}; give 'fp32', 'fp16' or 'int8'")
+    if target not in (None, *get_args(Target)) or (precision == "int8" and target is None):
+        raise InputError(
+            f"target is {target!r}; give --target cpu or --target tensorrt, which need different "
+            "INT8 graphs"
+        )
+    if precision == "int8" and crops is None:
+        raise InputError(
+            "INT8 is calibrated on crops of people; give --crops, a folder of a few hundred from "
+            "the cameras that the model will serve"
+        )
+    if precision != "fp32":
+        choose_pictures(crops, FEWEST_CROPS, FEWEST_CROPS)
+
+
+def convert(
+    source: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    precision: str,
+    target: str | None = None,
+    crops: str | os.PathLike[str] | None = None,
+    max_loss: float = DEFAULT_MAX_LOSS,
+    progress: Callable[[int, int], None] | None = None,
+) -> Agreement:
+    """Writes `source` at a lower precision, and returns how well the two models agree.
+
+    Half of the crops drawn from the folder `crops` calibrate the model, and the other half judge
+    it. If its `Agreement.loss` is over `max_loss`, nothing is written. INT8 needs `crops` and a
+    `target`; FP16 makes do with the package's samples.
+    """
+    check_request(precision, target, crops)
+    if precision == "fp32":
+        raise InputError("precision is 'fp32', which leaves nothing to do; give 'fp16' or 'int8'")
+    if not max_loss > 0:
+        raise InputError(f"max_loss is {max_loss}; give a number above 0, such as 0.01")
+    card = read_card(source)
+    if card.precision != "fp32":
+        raise ModelError(f"{source}: it is {card.precision} already; start from the FP32 model")
+
+    # These need the onnx package, which the options above do not.
+    from reidsdk.deploy.graph import Graph
+    from reidsdk.deploy.half import to_half
+    from reidsdk.deploy.quantize import to_int8
+    from reidsdk.embedding.onnx_package import load_model, with_card
+
+    paths = choose_pictures(crops, _MOST_CROPS[precision], FEWEST_CROPS)
+    calibration, held_out = np.array_split(load_crops(paths, card.height, card.width), 2)
+    total = len(calibration) + 2 * len(held_out)
+
+    def stage(start: int) -> Callable[[int, int], None] | None:
+        return (lambda done, _: progress(start + done, total)) if progress else None
+
+    with Embedder(source) as original:
+        reference = original.embed_crops(held_out, stage(0))
+    graph = Graph(load_model(source))
+    levels = graph.measure(calibration, stage(len(held_out)))
+    if precision == "fp16":
+        changed, target = to_half(graph, levels), None
+    else:
+        changed = to_int8(graph, levels, str(target))
+    if not changed:
+        raise ModelError(f"{source}: none of its layers can run in {precision}; keep it in FP32")
+    model = with_card(graph.to_model(), replace(card, precision=precision, target=target))
+    with replacing(output) as partial:
+        partial.write_bytes(model.SerializeToString())
+        with Embedder(partial) as converted:
+            agreement = compare(reference, converted.embed_crops(held_out, stage(len(paths))))
+        if agreement.loss > max_loss:
+            raise ModelError(
+                f"{card.name} loses too much in {precision}, where the loss may be {max_loss:g}: "
+                f"{agreement}. Keep a higher precision, or raise --max-loss and score the result "
+                "with `reidsdk evaluate`"
+            )
+    return agreement
