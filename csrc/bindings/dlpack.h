@@ -52,17 +52,21 @@ class DeviceArray {
  public:
   static constexpr std::uintptr_t kLegacyStream = 1;
 
-  // The array's library makes `stream` wait for the work that writes the array.
-  explicit DeviceArray(py::handle array, std::uintptr_t stream = kLegacyStream) {
+  // The array's library makes `stream` wait for the work that writes the array. With `stream_gpu`,
+  // that holds only for an array on that GPU; for one on another, its legacy stream waits.
+  explicit DeviceArray(py::handle array, std::uintptr_t stream = kLegacyStream,
+                       int stream_gpu = -1) {
     try {
-      const int memory = py::int_(array.attr("__dlpack_device__")()[py::int_(0)]);
+      const py::tuple place = array.attr("__dlpack_device__")();
+      const int memory = py::int_(place[0]), gpu = py::int_(place[1]);
       on_gpu_ = memory == dlpack::kCuda || memory == dlpack::kManaged;
       if (!on_gpu_ && memory != dlpack::kHost && memory != dlpack::kPinned) {
         throw InputError("the array is on DLPack device type " + std::to_string(memory) +
                          "; move it to the CPU or to a CUDA device");
       }
       // The protocol forbids 0, which to CUDA means the legacy stream.
-      capsule_ = exported(array, on_gpu_ ? py::cast(stream ? stream : kLegacyStream) : py::none());
+      if (stream == 0 || (stream_gpu >= 0 && stream_gpu != gpu)) stream = kLegacyStream;
+      capsule_ = exported(array, on_gpu_ ? py::cast(stream) : py::none());
     } catch (const py::error_already_set& error) {
       if (!error.matches(PyExc_Exception)) throw;
       throw InputError("cannot read the array through DLPack: " +

@@ -1,5 +1,6 @@
 // The CUDA entry points of a build without CUDA.
 #include "core/device.h"
+#include "cuda/frame.h"
 #include "cuda/gpus.h"
 #include "reidsdk/errors.h"
 
@@ -17,5 +18,6 @@ namespace {
 bool cuda_built() { return false; }
 std::vector<std::string> cuda_names() { refuse(); }
 std::unique_ptr<Device> cuda_device(int) { refuse(); }
+std::unique_ptr<CudaFrame> cuda_frame(const Image&, int, int, void*) { refuse(); }
 
 }  // namespace reidsdk
