@@ -27,6 +27,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "sep=;\n" + CLEAN.replace(",", ";"),
         'Crops, "May"\n\n' + CLEAN,
         CLEAN + CLEAN,
+        CLEAN + "junk.jpg,-1,gate",
         CLEAN.partition("\n")[2],
         'Camera ID,Notes,File name,PID\ngate,"two\nlines, here",a/1.jpg,007\n,,a/2.jpg,7',
         "id,path,person,camera\n1,a/1.jpg,007,gate\n2,a/2.jpg,7\n",

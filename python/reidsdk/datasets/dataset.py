@@ -4,6 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+JUNK = "-1"
+"""The person of a crop that shows nobody in particular. The readers drop such crops."""
+
 
 @dataclass(frozen=True, slots=True)
 class Crop:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from reidsdk.datasets.dataset import Crop, Dataset
+from reidsdk.datasets.dataset import JUNK, Crop, Dataset
 from reidsdk.datasets.manifest import read_manifest
 from reidsdk.datasets.splits import shuffled
 from reidsdk.errors import DatasetError
@@ -21,7 +21,7 @@ _SPLIT_FOLDERS = (
 )
 # Market-1501 has 0002_c1s1_000451_03.jpg, and DukeMTMC-reID 0005_c2_f0046985.jpg.
 _LABELLED_NAME = re.compile(r"(?P<person>-?\d+)_c(?P<camera>\d+)(?P<style>s\d|_f)?", re.IGNORECASE)
-_JUNK, _DISTRACTOR = "-1", "0000"
+_DISTRACTOR = "0000"
 _CUHK01_NAME = re.compile(r"(?P<person>\d{4})00(?P<picture>[1-4])\.\w+")
 _MSMT17_LINE = re.compile(r"(?P<path>\S*?\d+_\d+_(?P<camera>\d+)_\S+)\s+(?P<person>\d+)")
 
@@ -86,7 +86,7 @@ def _label(folder: Path, paths: Sequence[Path]) -> tuple[Crop, ...]:
                 f"{path}: cannot tell whose picture this is; put it in a folder named after the "
                 "person, name it like 0002_c1_0451.jpg (person 0002, camera 1), or give a CSV file"
             )
-        if person != _JUNK:
+        if person != JUNK:
             crops.append(Crop(path, person, str(int(name["camera"])) if name else None))
     return tuple(crops)
 

@@ -3,7 +3,7 @@
 import unicodedata
 from pathlib import Path
 
-from reidsdk.datasets.dataset import Crop, Dataset
+from reidsdk.datasets.dataset import JUNK, Crop, Dataset
 from reidsdk.datasets.table import HEADINGS, read_records
 from reidsdk.errors import DatasetError
 from reidsdk.folders import IMAGE_SUFFIXES
@@ -28,7 +28,7 @@ def read_manifest(path: Path) -> Dataset:
             _name(cells["person"], people, where),
             _name(cells.get("camera", ""), cameras, where) or None,
         )
-        if splits[_SPLITS[split]].setdefault(crop.path, crop) != crop:
+        if crop.person != JUNK and splits[_SPLITS[split]].setdefault(crop.path, crop) != crop:
             raise DatasetError(
                 f"{where}: {cells['path']} is already listed with another person or camera; "
                 "keep one of the rows"

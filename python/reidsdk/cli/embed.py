@@ -1,0 +1,46 @@
+"""`reidsdk embed`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli.options import (
+    DeviceOption,
+    ModelOption,
+    ThreadsOption,
+    exit_if_unreadable,
+    pictures_in,
+    printable,
+    unreadable_as_json,
+)
+
+
+def command(
+    pictures: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .npz file to write.")] = Path(
+        "vectors.npz"
+    ),
+    model: ModelOption = None,
+    device: DeviceOption = None,
+    threads: ThreadsOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Turn pictures of people into vectors, in a NumPy file."""
+    from reidsdk.embedding import Embedder
+    from reidsdk.evaluation.vectors import save_vectors
+
+    paths = pictures_in(pictures)
+    with (
+        Embedder(model, device, threads=threads) as embedder,
+        progress_bar("Embedding") as progress,
+    ):
+        unreadable = save_vectors(output, embedder.card, embedder.embed_files(paths, progress))
+    count, dimension = len(paths) - len(unreadable), embedder.card.dimension
+    if as_json:
+        summary = {"output": output, "vectors": count, "dimension": dimension}
+        print_json(summary | {"unreadable": unreadable_as_json(unreadable)})
+    else:
+        print(f"Wrote {count:,} x {dimension:,} vectors to {printable(output)}")
+    exit_if_unreadable(unreadable)

@@ -1,0 +1,169 @@
+"""Scores a data set's test split from its vectors, as a whole and in its parts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.datasets import Crop, Dataset
+from reidsdk.embedding import FileVectors
+from reidsdk.errors import DatasetError
+from reidsdk.evaluation.metrics import Protocol, Report, evaluate
+from reidsdk.ranking import Index, Rerank
+
+MAX_CAMERAS = 16
+
+
+class PairScore(NamedTuple):
+    """How one camera's queries find their person in one other camera."""
+
+    rank1: float
+    mean_ap: float
+    queries: int
+
+
+class Failure(NamedTuple):
+    """A badly served query, the top of its ranking, and its person's likeliest gallery crops."""
+
+    query: Crop
+    average_precision: float
+    first_match: int
+    ranking: list[tuple[Crop, float]]
+    wanted: list[tuple[Crop, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A data set's queries and gallery with their vectors, row for row."""
+
+    dataset: Dataset
+    queries: NDArray[np.float32]
+    gallery: NDArray[np.float32]
+    protocol: Protocol = "standard"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.dataset.query and self.dataset.gallery):
+            raise DatasetError(
+                f"{self.dataset.name}: has {len(self.dataset.query)} readable queries and "
+                f"{len(self.dataset.gallery)} gallery pictures, and scoring needs some of each"
+            )
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        found: FileVectors,
+        protocol: Protocol = "standard",
+        threads: int | None = None,
+    ) -> "Trial":
+        """Picks the test split's rows out of `found`, leaving out the unreadable crops."""
+        usable = dataset.without(found.unreadable)
+        rows = {path: row for row, path in enumerate(found.paths)}
+        queries, gallery = (
+            found.vectors[[rows[crop.path] for crop in split]]
+            for split in (usable.query, usable.gallery)
+        )
+        return cls(usable, queries, gallery, protocol, threads)
+
+    def score(self, rerank: Rerank = None) -> Report:
+        """CMC, mAP and mINP over all the queries."""
+        return self._evaluate(rerank, *self._cameras(), self.protocol)
+
+    def camera_pairs(self, rerank: Rerank = None) -> dict[tuple[str, str], PairScore]:
+        """Scores by (query's camera, match's camera), for the `MAX_CAMERAS` busiest cameras.
+
+        Only the person's crops from the second camera count as matches. Their other crops are
+        ignored, and everybody else stays in the gallery.
+        """
+        query, gallery = self.dataset.query, self.dataset.gallery
+        seen = Counter(crop.camera for crop in query + gallery if crop.camera is not None)
+        cameras = [camera for camera, _ in seen.most_common(MAX_CAMERAS)]
+        asked = {crop.person for crop in query}
+        pairs = {}
+        for target in cameras:
+            if not any(crop.camera == target and crop.person in asked for crop in gallery):
+                continue
+            # The camera rule ignores the person's crops that share the query's label.
+            in_target = [int(crop.camera == target) for crop in gallery]
+            report = self._evaluate(rerank, [0] * len(query), in_target, "standard")
+            for source in cameras:
+                rows = (report.first_match >= 0) & [crop.camera == source for crop in query]
+                if source != target and rows.any():
+                    pairs[source, target] = PairScore(
+                        float(np.mean(report.first_match[rows] == 0)),
+                        float(np.mean(report.average_precision[rows])),
+                        int(rows.sum()),
+                    )
+        return pairs
+
+    def worst(
+        self, report: Report, rerank: Rerank = None, count: int = 20, depth: int = 8
+    ) -> list[Failure]:
+        """The imperfect queries of `score(rerank)`'s report, lowest average precision first."""
+        precision = report.average_precision
+        rows = [
+            int(row) for row in np.argsort(precision, kind="stable")[:count] if precision[row] < 1
+        ]
+        if not rows:
+            return []
+        query, gallery = self.dataset.query, self.dataset.gallery
+        people = np.array([crop.person for crop in gallery])
+        own = {row: np.flatnonzero(people == query[row].person).tolist() for row in rows}
+        ignored: dict[int, set[int]] = {row: set() for row in rows}
+        query_cameras, cameras = self._cameras()
+        if query_cameras and cameras and self.protocol == "standard":
+            ignored = {r: {g for g in own[r] if cameras[g] == query_cameras[r]} for r in rows}
+
+        # All the queries are searched, since some re-rankers draw on them.
+        k = depth + max(map(len, ignored.values()))
+        ranked = (
+            Index(self.gallery, threads=self.threads)
+            .search(self.queries, k=k, rerank=rerank)
+            .indices
+        )
+
+        def pictured(row: int, columns: list[int]) -> list[tuple[Crop, float]]:
+            kept = [column for column in columns if column not in ignored[row]]
+            return [(gallery[g], float(self.gallery[g] @ self.queries[row])) for g in kept]
+
+        return [
+            Failure(
+                query[row],
+                float(precision[row]),
+                int(report.first_match[row]),
+                pictured(row, ranked[row].tolist())[:depth],
+                sorted(pictured(row, own[row]), key=lambda match: -match[1])[:2],
+            )
+            for row in rows
+        ]
+
+    def _cameras(self) -> tuple[list[str], list[str]] | tuple[None, None]:
+        """A crop with no camera is one of its own, so that it can never be its own match."""
+        crops, split = self.dataset.query + self.dataset.gallery, len(self.dataset.query)
+        if not any(c.camera for c in crops) and len({c.path for c in crops}) == len(crops):
+            return None, None
+        cameras = [crop.camera or str(crop.path) for crop in crops]
+        return cameras[:split], cameras[split:]
+
+    def _evaluate(
+        self,
+        rerank: Rerank,
+        query_cameras: Sequence[str] | Sequence[int] | None,
+        gallery_cameras: Sequence[str] | Sequence[int] | None,
+        protocol: Protocol,
+    ) -> Report:
+        return evaluate(
+            self.queries,
+            self.gallery,
+            query_ids=[crop.person for crop in self.dataset.query],
+            gallery_ids=[crop.person for crop in self.dataset.gallery],
+            query_cameras=query_cameras,
+            gallery_cameras=gallery_cameras,
+            rerank=rerank,
+            protocol=protocol,
+            threads=self.threads,
+        )
