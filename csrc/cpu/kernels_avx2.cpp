@@ -31,10 +31,17 @@ inline Partial start(const std::int8_t* offset) {
   return {halves, halves};
 }
 
+// A tile fills all 16 registers, and with intrinsics compilers reorder it until it spills.
 inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
-  const __m256i group = _mm256_set1_epi32(word(query));
-  sums.low = _mm256_add_epi16(sums.low, _mm256_maddubs_epi16(rows.low, group));
-  sums.high = _mm256_add_epi16(sums.high, _mm256_maddubs_epi16(rows.high, group));
+  __m256i group, product;
+  asm("vpbroadcastd %[query], %[group]\n\t"
+      "vpmaddubsw %[group], %[row_low], %[product]\n\t"
+      "vpmaddubsw %[group], %[row_high], %[group]\n\t"
+      "vpaddw %[product], %[low], %[low]\n\t"
+      "vpaddw %[group], %[high], %[high]"
+      : [low] "+x"(sums.low), [high] "+x"(sums.high), [group] "=&x"(group), [product] "=&x"(product)
+      : [row_low] "x"(rows.low), [row_high] "x"(rows.high),
+        [query] "m"(*reinterpret_cast<const std::int8_t(*)[kGroup]>(query)));
 }
 
 inline void widen(Partial sums, F8& low, F8& high) {

@@ -27,8 +27,11 @@ inline Partial start(const std::int8_t* offset) {
   return _mm512_set1_epi32(word(offset + offsetof(ChunkOffset, whole)));
 }
 
+// With the intrinsic, GCC copies each sum out of its register and back at every step.
 inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
-  sums = _mm512_dpbusd_epi32(sums, rows, _mm512_set1_epi32(word(query)));
+  asm("vpdpbusd %[query]%{1to16%}, %[rows], %[sums]"
+      : [sums] "+v"(sums)
+      : [rows] "v"(rows), [query] "m"(*reinterpret_cast<const std::int8_t(*)[kGroup]>(query)));
 }
 
 inline void widen(Partial sums, F8& low, F8& high) {
