@@ -172,12 +172,12 @@ def test_calls_keep_nothing(embedder):
     tracemalloc.start()
     sizes = []
     for _ in range(2):
-        for _ in range(300):
+        for _ in range(2000):  # the first round also fills the interpreter's caches
             embedder.embed_boxes(FRAME, BOXES[:2])
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 4000
+    assert sizes[1] - sizes[0] < 20_000
 
 
 def test_closing_frees_the_model(embedder):
@@ -193,7 +193,7 @@ def test_closing_frees_the_model(embedder):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "gpu"}, "device is 'gpu'"),
+        ({"device": "gpu"}, "device.*'gpu'"),
         ({"threads": 0}, "threads is 0"),
         ({"backend": "openvino"}, "backend is"),
         ({"backend": "tensorrt"}, "build-engine"),
@@ -223,6 +223,20 @@ def test_a_changed_weight_is_refused_until_the_card_is_written_again(model):
         Embedder(model)
     write_card(model, read_card(model, check=False))
     assert Embedder(model).card.dimension == 24
+
+
+def test_writing_a_card_keeps_the_rest_of_the_file(model):
+    before = onnx.load(model)
+    before.metadata_props.add(key="author", value="é" * 200)
+    onnx.save(before, model)
+    card = replace(read_card(model), name="renamed", mahalanobis=np.ones((24, 200), np.float32))
+    write_card(model, card)
+    after = onnx.load(model)
+    assert (after.graph, after.opset_import) == (before.graph, before.opset_import)
+    entries = {entry.key: entry.value for entry in after.metadata_props}
+    assert len(entries) == len(after.metadata_props) == 3
+    assert (entries["author"], entries["reidsdk.card"]) == ("é" * 200, card.to_json())
+    assert read_card(model).name == "renamed"
 
 
 @pytest.mark.parametrize("change", [{"height": 64}, {"dimension": 9}, {"resize": "lanczos"}])

@@ -26,7 +26,7 @@ def pillow(image, height, width):
     return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
 
 
-@settings(max_examples=200, deadline=None, derandomize=True)
+@settings(max_examples=200)
 @given(*[st.integers(1, 300)] * 2, *[st.integers(1, 70)] * 2, st.booleans())
 def test_every_level_gives_one_result_within_a_grey_level_of_pillow(h, w, height, width, harsh):
     image = noise(h, w, seed=h * w)

@@ -1,7 +1,6 @@
 """The Embedder: it checks input once, and hands batches of crops to a back end."""
 
 import os
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from PIL import Image
 
 from reidsdk import _core
 from reidsdk.card import ModelCard
+from reidsdk.devices import gpu_number
 from reidsdk.embedding.backend import Backend, on_gpu
 from reidsdk.embedding.batches import Batch, crop_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
@@ -242,13 +242,10 @@ def _choose(
         )
     if device is None:
         return backend, 0 if backend == "tensorrt" else None
-    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))):
-        raise InputError(f"device is {device!r}; give 'cpu', 'cuda' or one such as 'cuda:1'")
-    if match[0] != "cpu":
-        return backend, int(match[1] or 0)
-    if backend == "tensorrt":
+    gpu = gpu_number(device)
+    if backend == "tensorrt" and gpu is None:
         raise InputError(f"{path}: an engine runs only on a GPU; for the CPU, open its .onnx model")
-    return backend, None
+    return backend, gpu
 
 
 def _open(path: Path, backend: BackendName, gpu: int | None, threads: int | None) -> Backend:

@@ -1,10 +1,9 @@
 """Editing ONNX files, which needs the `onnx` package. Inference never imports this."""
 
 import os
-import zlib
 
-from reidsdk.card import METADATA_KEY, ModelCard
-from reidsdk.embedding.model_file import CHECKSUM_KEY
+from reidsdk.card import ModelCard
+from reidsdk.embedding.model_file import card_entries
 from reidsdk.errors import ModelError, ReidError
 
 try:
@@ -27,7 +26,6 @@ def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
 def with_card(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     """Sets the card and the graph's checksum in `model`'s metadata, and returns `model`."""
     others = {entry.key: entry.value for entry in model.metadata_props}
-    checksum = str(zlib.crc32(model.graph.SerializeToString()))
-    ours = {METADATA_KEY: card.to_json(), CHECKSUM_KEY: checksum}
+    ours = card_entries(card, model.graph.SerializeToString())
     onnx.helper.set_model_props(model, others | ours)
     return model
