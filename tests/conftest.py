@@ -18,12 +18,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def gpu():
+    """The device "cuda", or a skip that says why there is none."""
+    try:
+        _core.cuda_devices()
+    except DeviceError as error:
+        pytest.skip(f"no GPU: {error}")
+    return "cuda"
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """Runs a test on the CPU, and again on a GPU where there is one."""
-    if request.param == "cuda":
-        try:
-            _core.cuda_devices()
-        except DeviceError as error:
-            pytest.skip(f"no GPU: {error}")
-    return request.param
+    return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"

@@ -1,0 +1,129 @@
+"""An index that has changed equals a fresh one, also under threads and interrupts."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from reference import people_vectors
+from reidsdk import END, Index, KReciprocal, Mahalanobis
+from reidsdk.errors import InputError
+
+VECTORS, PEOPLE = people_vectors(np.random.default_rng(0), 60, 10, 20)
+QUERIES = VECTORS[:6] + 0.1
+RERANKS = [
+    None,
+    END(3, 8, 2),
+    END(2, 3, 1, Mahalanobis.fit(VECTORS, PEOPLE, rank=5)),
+    END(2, 4, 1, pool_queries=True),
+    KReciprocal(6, 3),
+    "auto",
+]
+
+
+def assert_equals_fresh(index, vectors, live, rerank):
+    fresh, live = Index(vectors[live]), np.flatnonzero(live)
+    found, expected = index.search(QUERIES, 8, rerank), fresh.search(QUERIES, 8, rerank)
+    np.testing.assert_array_equal(found.indices, live[expected.indices])
+    np.testing.assert_array_equal(found[1:], expected[1:])
+    distances = np.full((len(QUERIES), len(vectors)), np.inf, np.float32)
+    distances[:, live] = fresh.distances(QUERIES, rerank)
+    np.testing.assert_array_equal(index.distances(QUERIES, rerank), distances)
+    assert (len(index), index.rows) == (len(live), len(vectors))
+
+
+@pytest.mark.parametrize("rerank", RERANKS, ids=str)
+@settings(max_examples=25)
+@given(
+    seed=st.integers(0, 2**32),
+    distinct=st.sampled_from([4, 600]),
+    steps=st.lists(st.sampled_from([1, 2, 30, 200, 0, -1, -3, -40, -999]), max_size=12),
+)
+def test_any_adds_and_removes_equal_a_fresh_index(device, rerank, seed, distinct, steps):
+    rng = np.random.default_rng(seed)
+    index = Index(dimension=20, device=device)
+    vectors, live = VECTORS[:0], np.zeros(0, bool)
+    for step in steps:
+        if step >= 0:
+            added = VECTORS[rng.integers(0, distinct, step)]
+            assert index.add(added).tolist() == list(range(len(live), len(live) + step))
+            vectors, live = np.vstack([vectors, added]), np.r_[live, np.ones(step, bool)]
+        else:
+            gone = rng.permutation(np.flatnonzero(live))[:-step]
+            index.remove(gone)
+            live[gone] = False
+            assert not index.vectors(gone).any()
+        if rng.random() < 0.7:
+            assert_equals_fresh(index, vectors, live, rerank)
+    assert_equals_fresh(index, vectors, live, rerank)
+
+
+def test_a_refused_change_leaves_the_index_as_it_was(device):
+    index = Index(VECTORS[:50], device=device)
+    with pytest.raises(InputError, match="row 70"):
+        index.add(np.vstack([VECTORS[100:170], np.full(20, np.nan)]))
+    with pytest.raises(InputError, match="no row 50"):
+        index.remove([0, 50])
+    index.add(VECTORS[50:60])
+    assert_equals_fresh(index, VECTORS[:60], np.ones(60, bool), RERANKS[1])
+
+
+@pytest.mark.parametrize("rerank", [END(3, 8, 2), "auto"])
+def test_a_restored_graph_is_repaired(device, rerank):
+    first = Index(VECTORS[:500], device=device)
+    first.prepare(rerank)
+    saved = first.graph()
+    saved[::7, 2] = -1
+    index, live = Index(VECTORS, device=device), np.arange(600) % 50 != 0
+    index.remove(np.flatnonzero(~live))
+    index.restore_graph(saved)
+    assert_equals_fresh(index, VECTORS, live, rerank)
+
+
+def test_a_restored_graph_is_used_and_not_rebuilt():
+    index = Index(VECTORS)
+    invented = (np.arange(600)[:, None] + [1, 2]) % 600
+    index.restore_graph(invented)
+    np.testing.assert_array_equal(index.graph(), invented)
+    with pytest.raises(InputError, match="cannot have 600"):
+        index.restore_graph(invented + 1)
+
+
+def test_searches_beside_a_writer_see_whole_batches(device):
+    index, end = Index(VECTORS[:100], device=device), END(3, 8, 2)
+    states = [Index(VECTORS[:n]).search(QUERIES, 600, end) for n in range(100, 601, 50)]
+    done = threading.Event()
+
+    def read():
+        seen = [index.search(QUERIES, 600, end)]
+        while not done.is_set():
+            seen.append(index.search(QUERIES, 600, end))
+        return seen
+
+    with ThreadPoolExecutor(3) as pool:
+        readers = [pool.submit(read) for _ in range(3)]
+        for n in range(100, 600, 50):
+            index.add(VECTORS[n : n + 50])
+            index.prepare(end)
+        done.set()
+    for found in (each for reader in readers for each in reader.result()):
+        np.testing.assert_array_equal(found, states[found.indices.shape[1] // 50 - 2])
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_ctrl_c_ends_a_long_call_and_leaves_the_index_whole():
+    vectors = np.random.default_rng(1).standard_normal((400_000, 20), np.float32)
+    index = Index(vectors, threads=2)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        with pytest.raises(KeyboardInterrupt):
+            index.prepare(END(3, 8, 2))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    index.remove(np.arange(300, len(vectors)))
+    assert_equals_fresh(index, vectors, np.arange(len(vectors)) < 300, END(3, 8, 2))
