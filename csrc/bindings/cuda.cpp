@@ -13,6 +13,11 @@ namespace {
 
 using Boxes = py::array_t<double, py::array::c_style | py::array::forcecast>;
 
+std::span<const Box> edges(const Boxes& boxes) {
+  if (boxes.ndim() != 2 || boxes.shape(1) != 4) throw InputError("boxes must be (N, 4)");
+  return {reinterpret_cast<const Box*>(boxes.data()), static_cast<std::size_t>(boxes.shape(0))};
+}
+
 // A CudaFrame, and the array that it reads.
 class HeldFrame {
  public:
@@ -24,15 +29,22 @@ class HeldFrame {
     frame_ = cuda_frame(picture, held_by, gpu, reinterpret_cast<void*>(stream));
   }
 
-  py::array_t<bool> crop(const Boxes& boxes, int crop_height, int crop_width, bool bgr,
-                         std::uintptr_t out) {
-    if (boxes.ndim() != 2 || boxes.shape(1) != 4) throw InputError("boxes must be (N, 4)");
-    py::array_t<bool> valid(boxes.shape(0));
-    const std::size_t count = valid.size();
-    frame_->crop({reinterpret_cast<const Box*>(boxes.data()), count}, crop_height, crop_width, bgr,
-                 reinterpret_cast<std::uint8_t*>(out),
-                 {reinterpret_cast<std::uint8_t*>(valid.mutable_data()), count});
-    return valid;
+  void crop(const Boxes& boxes, int crop_height, int crop_width, bool bgr, std::uintptr_t out) {
+    frame_->crop(edges(boxes), crop_height, crop_width, bgr, reinterpret_cast<std::uint8_t*>(out));
+  }
+
+  py::array_t<std::uint8_t> crop_to_host(const Boxes& boxes, int crop_height, int crop_width,
+                                         bool bgr) {
+    const std::span<const Box> all = edges(boxes);
+    frame_->crop({}, crop_height, crop_width, bgr, nullptr);  // refuses a bad size
+    py::array_t<std::uint8_t> crops(
+        {boxes.shape(0), py::ssize_t{crop_height}, py::ssize_t{crop_width}, py::ssize_t{3}});
+    std::uint8_t* const to = crops.mutable_data();
+    {
+      const py::gil_scoped_release released;
+      frame_->crop_to_host(all, crop_height, crop_width, bgr, to);
+    }
+    return crops;
   }
 
   std::int64_t height = 0, width = 0;
@@ -80,7 +92,9 @@ void bind_cuda(py::module_& module) {
       .def_readonly("height", &HeldFrame::height)
       .def_readonly("width", &HeldFrame::width)
       .def("crop", &HeldFrame::crop, py::arg("boxes"), py::arg("height"), py::arg("width"),
-           py::arg("bgr"), py::arg("out"));
+           py::arg("bgr"), py::arg("out"))
+      .def("crop_to_host", &HeldFrame::crop_to_host, py::arg("boxes"), py::arg("height"),
+           py::arg("width"), py::arg("bgr"));
 }
 
 }  // namespace reidsdk::bindings

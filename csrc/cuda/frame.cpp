@@ -42,8 +42,8 @@ class Frame final : public CudaFrame {
     mark();
   }
 
-  void crop(std::span<const Box> boxes, int height, int width, bool swap, std::uint8_t* crops,
-            std::span<std::uint8_t> valid) override {
+  void crop(std::span<const Box> boxes, int height, int width, bool swap,
+            std::uint8_t* crops) override {
     filter::check_sizes(picture_, height, width);
     if (boxes.empty()) return;
     if (!crops) throw InputError("the place for the crops is a null pointer");
@@ -54,14 +54,25 @@ class Frame final : public CudaFrame {
       job.frame.channel_stride *= -1;
     }
     for (std::size_t i = 0; i < boxes.size(); ++i) {
-      job.windows[job.count] = filter::clip(boxes[i], picture_.height, picture_.width);
-      valid[i] = job.windows[job.count++].width > 0;
+      job.windows[job.count++] = filter::clip(boxes[i], picture_.height, picture_.width);
       if (job.count < Crop::kWindows && i + 1 < boxes.size()) continue;
       check(launch(stream_, job), "starting a kernel");
       mark();
       job.crops += int64_t{3} * job.count * height * width;
       job.count = 0;
     }
+  }
+
+  void crop_to_host(std::span<const Box> boxes, int height, int width, bool swap,
+                    std::uint8_t* crops) override {
+    filter::check_sizes(picture_, height, width);
+    if (boxes.empty()) return;
+    const Current current(gpu_.number);
+    const std::size_t bytes = boxes.size() * height * width * 3;
+    const Array<std::uint8_t> cut(gpu_.frames.take(bytes));
+    crop(boxes, height, width, swap, cut);
+    check(cudaMemcpyAsync(crops, cut, bytes, cudaMemcpyDefault, stream_), "copying crops");
+    check(cudaStreamSynchronize(stream_), "cutting crops");
   }
 
  private:

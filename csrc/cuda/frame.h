@@ -14,10 +14,13 @@ class CudaFrame {
   // Waits for the work that it queued.
   virtual ~CudaFrame() = default;
 
-  // Queues crop_and_resize, with `crops` in the GPU's memory. `valid` is written at once. With
-  // `swap`, red and blue change places.
+  // Queues crop_and_resize, with `crops` in the GPU's memory. With `swap`, red and blue change
+  // places.
   virtual void crop(std::span<const Box> boxes, int height, int width, bool swap,
-                    std::uint8_t* crops, std::span<std::uint8_t> valid) = 0;
+                    std::uint8_t* crops) = 0;
+  // The same with `crops` in the host's memory. It waits for them.
+  virtual void crop_to_host(std::span<const Box> boxes, int height, int width, bool swap,
+                            std::uint8_t* crops) = 0;
 };
 
 // Queues all work on `stream`, a cudaStream_t of `gpu`. The picture is in the memory of `held_by`,
