@@ -16,7 +16,7 @@ _BETWEEN_PRODUCTS = frozenset(
     | {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax"}
     | {"Concat", "Split", "Slice", "Pad", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}
 )
-# float16 ends at 65,504, and loses digits under 6e-5. Other crops may reach further than those seen.
+# float16 ends at 65,504 and loses digits under 6e-5; other crops may go further than those seen.
 _SMALLEST_PEAK, _LARGEST_PEAK = 2.0**-10, 2.0**12
 
 

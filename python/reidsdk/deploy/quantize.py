@@ -19,7 +19,7 @@ _CLAMPS = ("Relu", "Clip")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
 _JOINS = ("Add", "Mul", "Concat")
 _TINY = 1e-12
-# Clipping a value costs far more than a coarser step, and other crops reach further than those seen.
+# Clipping costs far more than a coarser step, and other crops go further than those seen.
 _HEADROOM = 1.1
 
 

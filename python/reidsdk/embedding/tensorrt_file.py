@@ -112,11 +112,11 @@ def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader, memoryview]
         if header := _parse_header(bytes(body[:text_size]), path):
             rebuild = header.rebuild_command(path)
         if len(body) >= text_size + plan_size:
-            if header and zlib.crc32(body) == checksum:
+            if header and (len(body), zlib.crc32(body)) == (text_size + plan_size, checksum):
                 return header, body[text_size:]
             raise ModelError(
-                f"{path}: the engine is damaged (its checksum is {zlib.crc32(body):08x}, and "
-                f"should be {checksum:08x}); copy it again, or rebuild it with: {rebuild}"
+                f"{path}: the engine is damaged (its bytes do not match their checksum); copy it "
+                f"again, or rebuild it with: {rebuild}"
             )
     raise ModelError(
         f"{path}: the engine is truncated (it has {len(data):,} bytes, and should have "
