@@ -168,12 +168,19 @@ def test_four_threads_give_the_serial_results(embedder, files):
             np.testing.assert_array_equal(vectors, work(start))
 
 
+@pytest.mark.parametrize("threads", [1, 3, 7])
+def test_the_number_of_threads_and_of_crops_does_not_matter(model, embedder, threads):
+    expected, other = embedder.embed(PEOPLE), Embedder(model, threads=threads)
+    for count in (1, 2, 3, 6, 7, 13, 47, 100):
+        assert_same(other.embed(PEOPLE[:count]), expected[:count])
+
+
 def test_calls_keep_nothing(embedder):
     tracemalloc.start()
     sizes = []
     for _ in range(2):
         for _ in range(2000):  # the first round also fills the interpreter's caches
-            embedder.embed_boxes(FRAME, BOXES[:2])
+            embedder.embed_boxes(FRAME, BOXES[:3])
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

@@ -70,7 +70,8 @@ class Embedder:
         self.backend, gpu = _choose(self.path, device, backend)
         self.device = "cpu" if gpu is None else f"cuda:{gpu}"
         self.threads = None if threads is None else int(threads)
-        self._backend: Backend | None = _open(self.path, self.backend, gpu, self.threads)
+        self._cores = self.threads or _usable_cores()
+        self._backend: Backend | None = _open(self.path, self.backend, gpu, self._cores)
         self.card = self._backend.card
         self._absolute = self.path.absolute()
 
@@ -165,7 +166,7 @@ class Embedder:
         for start in range(0, len(rows), backend.batch_size):
             part = rows[start : start + backend.batch_size]
             crops, _ = _core.crop_boxes(
-                frame, edges[part], self.card.height, self.card.width, self.threads or 0
+                frame, edges[part], self.card.height, self.card.width, self._cores
             )
             vectors[part] = self._run(backend, crops)
         return BoxVectors(vectors, valid)
@@ -198,7 +199,7 @@ class Embedder:
         self, backend: Backend, pictures: Iterable[Picture], color: Color
     ) -> Generator[Batch, None, None]:
         shape = (backend.batch_size, self.card.height, self.card.width)
-        return crop_batches(pictures, color, shape, min(self.threads or os.cpu_count() or 1, 8))
+        return crop_batches(pictures, color, shape, min(self._cores, 8))
 
     def _run(self, backend: Backend, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         if not len(crops):
@@ -248,7 +249,7 @@ def _choose(
     return backend, gpu
 
 
-def _open(path: Path, backend: BackendName, gpu: int | None, threads: int | None) -> Backend:
+def _open(path: Path, backend: BackendName, gpu: int | None, threads: int) -> Backend:
     if backend == "tensorrt":
         from reidsdk.embedding.tensorrt import TensorRTBackend
 
@@ -258,6 +259,10 @@ def _open(path: Path, backend: BackendName, gpu: int | None, threads: int | None
     if gpu is None:
         return OnnxRuntimeBackend(path, threads)
     return OnnxRuntimeCudaBackend(path, gpu, threads)
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _pictures(images: Any) -> Iterable[Picture]:

@@ -1,7 +1,10 @@
 """The ONNX Runtime back end, on the CPU or a CUDA device."""
 
 import ctypes
+import math
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
@@ -45,30 +48,34 @@ def one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-class OnnxRuntimeBackend:
-    """Runs a model file on the CPU."""
+class _Backend:
+    """What the two devices share."""
 
-    def __init__(self, path: Path, threads: int | None) -> None:
+    def __init__(self, path: Path, threads: int) -> None:
         self.path = path
         self.card = read_card(path)
-        self.batch_size = self._batch_size()
-        self._session = self._open(session_options(threads))
+        self._session = self._open(self._options(threads))
         self._check_graph()
 
     def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The vectors of one batch."""
+        return self._run_on(self._session, crops)
+
+    def close(self) -> None:
+        """Nothing to do: the sessions go with this object, after any call under way."""
+
+    def _run_on(self, session: Any, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         try:
-            vectors: NDArray[np.float32] = self._session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
+            vectors: NDArray[np.float32] = session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
         except Exception as error:  # the runtime's errors share no other base
             raise self._failure(error) from error
         return vectors
 
-    def close(self) -> None:
-        """Nothing to do: the session goes with this object, after any call under way."""
-
-    def _batch_size(self) -> int:
-        """Larger batches are no faster on a CPU, and their feature maps outgrow its cache."""
-        return max(1, min(32, 16 * 128 * 64 // (self.card.height * self.card.width)))
+    def _options(self, threads: int) -> Any:
+        options = session_options(threads)
+        if self.card.target == "tensorrt":  # fused, its 8-bit products would saturate on AVX2
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+        return options
 
     def _open(self, options: Any) -> Any:
         try:
@@ -96,11 +103,40 @@ class OnnxRuntimeBackend:
             )
 
 
-class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
+class OnnxRuntimeBackend(_Backend):
+    """Runs a model file on the CPU.
+
+    Threads that share each layer wait for one another at its end. So when there are enough crops,
+    each thread takes its own through the whole network, in a second session that has no pool.
+    """
+
+    def __init__(self, path: Path, threads: int) -> None:
+        super().__init__(path, threads)
+        self._threads = threads
+        self._serial = self._session if threads == 1 else self._open(self._options(1))
+        # Larger shares are no faster, as their feature maps outgrow the cache.
+        self._share = 8 if self.card.height * self.card.width <= 256 * 128 else 4
+        self.batch_size = self._share * (1 if threads == 1 else 2 * threads)
+
+    def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The vectors of one batch."""
+        each = math.ceil(len(crops) / self._threads)
+        if self._threads == 1 or len(crops) < 0.85 * each * self._threads:  # some would stand idle
+            return super().run(crops)
+        parts = min(self._threads * math.ceil(each / self._share), len(crops))
+        with ThreadPoolExecutor(self._threads, "reidsdk-embed") as pool:
+            shares = pool.map(partial(self._run_on, self._serial), np.array_split(crops, parts))
+            return np.concatenate(list(shares))
+
+
+class OnnxRuntimeCudaBackend(_Backend):
     """Runs a model file on one GPU, or raises."""
 
-    def __init__(self, path: Path, gpu: int, threads: int | None) -> None:
+    batch_size = 64
+
+    def __init__(self, path: Path, gpu: int, threads: int) -> None:
         self.gpu = gpu
+        self._threads = threads
         super().__init__(path, threads)
 
     def run_boxes(
@@ -110,7 +146,8 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
         height, width = self.card.height, self.card.width
         parts = [boxes[at : at + self.batch_size] for at in range(0, len(boxes), self.batch_size)]
         if isinstance(frame, np.ndarray):
-            vectors = [self.run(_core.crop_boxes(frame, part, height, width)[0]) for part in parts]
+            cut = (_core.crop_boxes(frame, part, height, width, self._threads) for part in parts)
+            vectors = [self.run(crops) for crops, _ in cut]
             return np.concatenate(vectors), _core.valid_boxes(boxes, *frame.shape[:2])
         pixels = _core.CudaFrame(frame, self.gpu, 0)
         vectors = [self._run_resident(pixels, part, bgr) for part in parts]
@@ -136,9 +173,6 @@ class OnnxRuntimeCudaBackend(OnnxRuntimeBackend):
         except Exception as error:
             raise self._failure(error) from error
         return vectors
-
-    def _batch_size(self) -> int:
-        return 64
 
     def _open(self, options: Any) -> Any:
         if _CUDA not in onnxruntime.get_available_providers():
