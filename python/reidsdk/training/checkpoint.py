@@ -1,0 +1,147 @@
+"""Trained networks on disk: safetensors checkpoints, and the weights inside an exported model."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from reidsdk.embedding.model_file import STARTER, read_card
+from reidsdk.embedding.onnx_package import load_model
+from reidsdk.errors import InputError, ModelError
+from reidsdk.files import replacing
+from reidsdk.training.network import DualPyramidNetwork
+from reidsdk.training.settings import Architecture
+
+FORMAT_VERSION = 1
+METADATA_KEY = "reidsdk.checkpoint"
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a network has learnt from and what it scored, for its model card.
+
+    `source` and `seed` let export read the training data again; they stay out of the card.
+    """
+
+    training_data: str = ""
+    terms: str = ""
+    accuracy: Mapping[str, float] = field(default_factory=dict)
+    source: str | None = None
+    seed: int = 0
+    held_out: float = 0.0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A network with its weights, and where they came from."""
+
+    network: DualPyramidNetwork
+    provenance: Provenance = field(default_factory=Provenance)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a safetensors file."""
+        values = describe(self.network) | {"provenance": asdict(self.provenance)}
+        write_tensors(path, self.network.state_dict(), values)
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Checkpoint":
+        """Reads `"starter"`, a run's folder, a checkpoint, or an FP32 model that `export` wrote."""
+        path = STARTER if source == "starter" else Path(source)
+        if path.is_dir():
+            path = path / MODEL_FILE
+        tensors, values = _read_onnx(path) if path.suffix.lower() == ".onnx" else read_tensors(path)
+        if "architecture" not in values and "run" in values:
+            raise ModelError(f"{path}: it only resumes a run; give the {MODEL_FILE} beside it")
+        try:
+            with torch.random.fork_rng([]):
+                network = DualPyramidNetwork(Architecture(**values["architecture"]))
+            provenance = Provenance(**values["provenance"])
+            network.load_state_dict({name: tensors[name] for name in weights_of(network)})
+        except (InputError, KeyError, RuntimeError, TypeError) as error:
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+            raise ModelError(f"{path}: its weights do not fit its network ({reason})") from error
+        for name, tensor in weights_of(network).items():
+            if not tensor.isfinite().all():
+                raise ModelError(f"{path}: {name} holds NaN or infinity; train it again")
+        return cls(network.eval(), provenance)
+
+
+def weights_of(network: DualPyramidNetwork) -> dict[str, Tensor]:
+    """Every tensor that the network's output depends on."""
+    return {name: each for name, each in network.state_dict().items() if each.is_floating_point()}
+
+
+def describe(network: DualPyramidNetwork) -> dict[str, Any]:
+    """The JSON values from which the network can be built again."""
+    return {"format_version": FORMAT_VERSION, "architecture": asdict(network.architecture)}
+
+
+def fingerprint(network: DualPyramidNetwork) -> str:
+    """Names the weights, rounded to float16 so that storing them compactly keeps the name."""
+    shape = network.architecture
+    digest = hashlib.sha256(f"{shape.height} {shape.width} {shape.pooling}".encode())
+    for _, tensor in sorted(weights_of(network).items()):
+        digest.update(tensor.half().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:32]
+
+
+def write_tensors(
+    path: str | os.PathLike[str], tensors: Mapping[str, Tensor], values: Mapping[str, Any]
+) -> None:
+    """Writes tensors and JSON values as one safetensors file, whole or not at all."""
+    metadata = {METADATA_KEY: json.dumps({**values, "format_version": FORMAT_VERSION})}
+    with replacing(path) as partial:
+        try:
+            save_file({k: each.contiguous() for k, each in tensors.items()}, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(f"{path}: cannot be written ({error})") from error
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Reads what `write_tensors` wrote."""
+    if not path.is_file():
+        raise ModelError(f"{path}: no such checkpoint; `reidsdk train` writes one when it finishes")
+    try:
+        with safe_open(path, "pt") as file:
+            values = _values(path, file.metadata() or {})
+            return {name: file.get_tensor(name) for name in file.offset_keys()}, values
+    except SafetensorError as error:
+        raise ModelError(f"{path}: not a whole safetensors checkpoint ({error})") from error
+
+
+def _read_onnx(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    import onnx
+
+    card = read_card(path)
+    if card.precision != "fp32":
+        raise ModelError(f"{path}: it is {card.precision}; give its checkpoint or its FP32 model")
+    model = load_model(path)
+    values = _values(path, {entry.key: entry.value for entry in model.metadata_props})
+    values["provenance"] = asdict(Provenance(card.training_data, card.terms, card.accuracy))
+    return {
+        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor))
+        for tensor in model.graph.initializer
+    }, values
+
+
+def _values(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        values: dict[str, Any] = json.loads(metadata[METADATA_KEY])
+        version = values["format_version"]
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"{path}: `reidsdk train` or `reidsdk export` did not write it") from error
+    if version != FORMAT_VERSION:
+        raise ModelError(
+            f"{path}: its format version is {version}, and this reidsdk reads version "
+            f"{FORMAT_VERSION}; upgrade reidsdk"
+        )
+    return values

@@ -1,0 +1,173 @@
+"""The epochs of one run: order, steps, validation, curves, and the state that resumes it."""
+
+import csv
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reidsdk.errors import InputError, ModelError
+from reidsdk.files import replacing
+from reidsdk.training.checkpoint import read_tensors, write_tensors
+from reidsdk.training.objective import TERMS, Objective, mixed_precision
+from reidsdk.training.pictures import Pictures, Progress, epoch_order
+from reidsdk.training.processes import Processes, seed
+from reidsdk.training.step import Step, learning_rate
+
+STATE_FILE = "resume.safetensors"
+CURVES_FILE = "curves.csv"
+
+Epoch = dict[str, float]
+
+
+@dataclass(frozen=True)
+class State:
+    """A run between two epochs. `run` holds everything that must match for it to be resumed."""
+
+    run: Mapping[str, Any]
+    curves: list[Epoch]
+    tensors: dict[str, Tensor]
+
+    @classmethod
+    def read(cls, folder: Path, run: Mapping[str, Any]) -> "State":
+        """The folder's saved state, or that of a run yet to start."""
+        path = folder / STATE_FILE
+        if not path.exists():
+            return cls(run, [], {})
+        tensors, values = read_tensors(path)
+        saved = values.get("run", {})
+        if changed := [name for name in run if saved.get(name) != run[name]]:
+            listed = "; ".join(f"{name} {saved.get(name)}, now {run[name]}" for name in changed)
+            raise ModelError(f"{folder}: holds another run ({listed}); choose another folder")
+        return cls(run, values["curves"], tensors)
+
+    def part(self, name: str) -> dict[str, Tensor]:
+        """The tensors of the `objective`, the `optimizer` or the `best` network."""
+        return {
+            key.removeprefix(f"{name}."): tensor
+            for key, tensor in self.tensors.items()
+            if key.startswith(f"{name}.")
+        }
+
+
+class Loop:
+    """Trains an objective's network, from `state` on.
+
+    Every random choice of an epoch follows from the seed, the epoch and the process, so no
+    generator is saved and a resumed run equals an unbroken one.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        pictures: Pictures,
+        processes: Processes,
+        state: State,
+        compiled: bool = False,
+    ) -> None:
+        self._objective, self._pictures, self._processes = objective, pictures, processes
+        self._run, self.curves, self._best = state.run, list(state.curves), state.part("best")
+        if state.curves:
+            objective.load_state_dict(state.part("objective"))
+        for module in (objective, *objective.teachers):
+            module.to(device=processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._step = Step(objective, processes, compiled)
+        self._step.restore(state.part("optimizer"))
+
+        recipe = objective.recipe
+        rows = np.random.default_rng(recipe.seed).permutation(len(pictures.people))
+        self._aside, self._rows = np.split(rows, [math.ceil(recipe.validation * len(rows))])
+
+    def run(
+        self,
+        folder: Path,
+        *,
+        deadline: float = math.inf,
+        save_every: float = 120,
+        progress: Progress | None = None,
+        on_epoch: Callable[[Epoch], None] | None = None,
+    ) -> bool:
+        """Trains until the last epoch, or until another would end after `deadline`.
+
+        Returns whether the run is finished; if so, the network holds the weights to keep.
+        """
+        epochs, saved = self._objective.recipe.epochs, time.monotonic()
+        while len(self.curves) < epochs:
+            epoch = self._epoch(progress)
+            self.curves.append(epoch)
+            now, finished = time.monotonic(), len(self.curves) == epochs
+            late = not finished and self._processes.from_first(now + epoch["seconds"] > deadline)
+            if self._processes.rank == 0:
+                self._write_curves(folder)
+                if late or finished or now - saved >= save_every:
+                    self._save(folder)
+                    saved = time.monotonic()
+            if on_epoch:
+                on_epoch(epoch)
+            if late:
+                return False
+        if self._best:
+            self._objective.network.load_state_dict(self._best)
+        return True
+
+    def _epoch(self, progress: Progress | None) -> Epoch:
+        recipe, processes, number = self._objective.recipe, self._processes, len(self.curves)
+        started = time.monotonic()
+        random = np.random.default_rng([recipe.seed, number])
+        order = epoch_order(self._pictures.people[self._rows], recipe, processes.count, random)
+        seed(processes.device, int(random.integers(2**31)) + processes.rank)
+        steps = len(order)
+        sums = torch.zeros(len(TERMS), device=processes.device)
+        self._objective.train()
+        for step, batch in enumerate(self._pictures.batches(self._rows[order[:, processes.rank]])):
+            rate = learning_rate(recipe, number + step / steps)
+            sums += self._step(*batch, rate)
+            if progress:
+                progress(number * steps + step + 1, recipe.epochs * steps)
+
+        terms = dict(zip(TERMS, processes.mean(sums / steps).tolist(), strict=True))
+        if not math.isfinite(terms["loss"]):
+            raise InputError(
+                f"the loss became {terms['loss']} in epoch {number + 1}; train again with a "
+                f"learning_rate below {recipe.learning_rate}"
+            )
+        if len(self._aside):
+            terms["validation"] = self._validation_loss(self._aside)
+            if all(terms["validation"] < epoch["validation"] for epoch in self.curves):
+                weights = self._objective.network.state_dict()
+                self._best = {name: tensor.clone() for name, tensor in weights.items()}
+        seconds = time.monotonic() - started
+        speed = {"seconds": seconds, "pictures_per_second": order.size / seconds}
+        return {"epoch": number + 1, **terms, "learning_rate": rate, **speed}
+
+    @torch.no_grad()
+    def _validation_loss(self, rows: NDArray[np.int64]) -> float:
+        objective, total = self._objective.eval(), 0.0
+        size = objective.recipe.batch_size
+        for crops, people in self._pictures.batches(np.split(rows, range(size, len(rows), size))):
+            with mixed_precision(crops.device):
+                features = objective.network.features(crops.permute(0, 3, 1, 2).float())
+            total += objective.identity(features.float(), people)[0].item() * len(people)
+        return total / len(rows)
+
+    def _save(self, folder: Path) -> None:
+        parts = {
+            "objective": self._objective.state_dict(),
+            "optimizer": self._step.state(),
+            "best": self._best,
+        }
+        tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+        write_tensors(folder / STATE_FILE, tensors, {"run": self._run, "curves": self.curves})
+
+    def _write_curves(self, folder: Path) -> None:
+        with replacing(folder / CURVES_FILE) as partial, partial.open("w", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(self.curves[0])
+            writer.writerows([f"{value:.6g}" for value in row.values()] for row in self.curves)

@@ -1,0 +1,188 @@
+"""The dual-pyramid network: backbone, scale pyramid, part pyramid and one head a region."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reidsdk.errors import InputError, ModelError
+from reidsdk.training.settings import Architecture
+
+
+def _convolution(inputs: int, outputs: int, rows: int, columns: int, gap: int = 1) -> nn.Sequential:
+    dilation = (gap if rows > 1 else 1, gap if columns > 1 else 1)
+    padding = (rows // 2 * gap, columns // 2 * gap)
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, (rows, columns), padding=padding, dilation=dilation, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+def _backbone(architecture: Architecture, pretrained: bool) -> Any:
+    name = architecture.backbone
+    if not timm.is_model(name):
+        raise InputError(f"backbone is {name!r}, which timm lacks; see timm.list_models()")
+    stage = -2 if architecture.last_stage == "drop" else -1
+    try:
+        backbone = timm.create_model(name, pretrained, features_only=True, out_indices=(stage,))
+    except (OSError, RuntimeError) as error:
+        advice = "; check the network, or train --from scratch" if pretrained else ""
+        reason = str(error).partition("\n")[0]
+        raise ModelError(f"backbone {name} cannot be loaded ({reason}){advice}") from error
+    return backbone
+
+
+def _unstride(backbone: nn.Module, blank: Tensor) -> None:
+    """Takes the stride from each convolution that would halve the stride-16 map."""
+
+    def visit(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].shape[2] * 16 == blank.shape[2]:
+            layer.stride = (1, 1)
+
+    layers = [layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d)]
+    hooks = [layer.register_forward_pre_hook(visit) for layer in layers]
+    backbone(blank)
+    for hook in hooks:
+        hook.remove()
+
+
+class ScalePyramid(nn.Module):
+    """Gives one map for each receptive field named, all of the input's shape.
+
+    The fields with a 9 share a 1x1 and a 3x3 convolution, which one of dilation 3 then widens.
+    1x3 and 3x1 share a 1x1 convolution, and 3x3 is an average followed by one.
+    """
+
+    def __init__(self, channels: int, fields: tuple[str, ...]) -> None:
+        super().__init__()
+        self.trunks = nn.ModuleDict()
+        self.branches = nn.ModuleDict()
+        self.trunk_of: dict[str, str] = {}
+        for field in fields:
+            rows, columns = map(int, field.split("x"))
+            if 9 in (rows, columns):
+                trunk, kernel = "wide", (rows // 3, columns // 3, 3)
+            elif rows != columns:
+                trunk, kernel = "thin", (rows, columns, 1)
+            else:
+                trunk, kernel = "mean" if rows == 3 else "none", (1, 1, 1)
+            if trunk not in self.trunks:
+                self.trunks[trunk] = self._trunk(trunk, channels)
+            self.trunk_of[field] = trunk
+            self.branches[field] = _convolution(channels, channels, *kernel)
+
+    @staticmethod
+    def _trunk(kind: str, channels: int) -> nn.Module:
+        if kind == "mean":
+            return nn.AvgPool2d(3, stride=1, padding=1)
+        sizes = {"wide": (1, 3), "thin": (1,), "none": ()}[kind]
+        return nn.Sequential(*(_convolution(channels, channels, size, size) for size in sizes))
+
+    def forward(self, features: Tensor) -> list[Tensor]:
+        shared = {kind: trunk(features) for kind, trunk in self.trunks.items()}
+        return [branch(shared[self.trunk_of[field]]) for field, branch in self.branches.items()]
+
+
+class PartPyramid(nn.Module):
+    """Pools maps over 1, 2, 4 ... horizontal regions, giving (N, regions, all their channels).
+
+    Each map is pooled to the finest stripes before they are joined, and coarser regions are
+    pooled from those, so the joined map never exists.
+    """
+
+    def __init__(self, architecture: Architecture, rows: int, columns: int) -> None:
+        super().__init__()
+        self.stripe = (rows // architecture.stripes, columns)
+        self.spans = [architecture.stripes >> level for level in range(architecture.levels - 1)]
+        self.pooling = architecture.pooling
+
+    def _regions(self, maps: list[Tensor], pool: Any) -> Tensor:
+        stripes = torch.cat([pool(each, self.stripe) for each in maps], dim=1)
+        return torch.cat([*(pool(stripes, (span, 1)) for span in self.spans), stripes], dim=2)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        first = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
+        regions = self._regions(maps, first)
+        if self.pooling == "both":
+            regions = regions + self._regions(maps, functional.max_pool2d)
+        return regions.squeeze(3).transpose(1, 2)
+
+
+class Heads(nn.Module):
+    """A projection and a batch norm for each region; the projections are one batched product."""
+
+    def __init__(self, regions: int, inputs: int, width: int) -> None:
+        super().__init__()
+        self.weight = None
+        if width:
+            self.weight = nn.Parameter(torch.randn(regions, inputs, width) * inputs**-0.5)
+        self.dimension = regions * (width or inputs)
+        self.norm = nn.BatchNorm1d(self.dimension)
+
+    def forward(self, regions: Tensor) -> Tensor:
+        if self.weight is not None:
+            regions = (regions.transpose(0, 1) @ self.weight).transpose(0, 1)
+        joined: Tensor = self.norm(regions.reshape(-1, self.dimension))
+        return joined
+
+
+class DualPyramidNetwork(nn.Module):
+    """From uint8 (N, height, width, 3) RGB crops to (N, dimension) unit float32 vectors.
+
+    `pretrained` has timm fetch the backbone's ImageNet weights.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, architecture: Architecture, *, pretrained: bool = False) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.backbone = _backbone(architecture, pretrained)
+        statistics = self.backbone.pretrained_cfg
+        self.register_buffer("mean", 255 * torch.tensor(statistics["mean"]).view(3, 1, 1))
+        self.register_buffer("scale", 1 / (255 * torch.tensor(statistics["std"]).view(3, 1, 1)))
+        channels, rows, columns = self._measure_backbone()
+
+        self.neck: nn.Module = nn.Identity()
+        self.scales = None
+        if architecture.branches:
+            size = architecture.neck_kernel
+            self.neck = _convolution(channels, architecture.channels, size, size)
+            self.neck.append(nn.Dropout(architecture.dropout))
+            self.scales = ScalePyramid(architecture.channels, architecture.branches)
+            channels = architecture.channels * len(architecture.branches)
+        self.parts = PartPyramid(architecture, rows, columns)
+        self.heads = Heads(architecture.regions, channels, architecture.head_width)
+        self.dimension = self.heads.dimension
+
+    @torch.no_grad()
+    def _measure_backbone(self) -> tuple[int, int, int]:
+        architecture = self.architecture
+        blank = torch.zeros(1, 3, architecture.height, architecture.width)
+        self.backbone.eval()
+        if architecture.last_stage == "unstrided":
+            _unstride(self.backbone, blank)
+        _, channels, rows, columns = self.backbone(blank)[0].shape
+        self.backbone.train()
+        if rows * architecture.stride != architecture.height:
+            raise InputError(
+                f"backbone {architecture.backbone} with last_stage={architecture.last_stage} gives "
+                f"{rows} rows, not {architecture.height // architecture.stride}; choose another"
+            )
+        return channels, rows, columns
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """The heads' joined output, of any length, for float (N, 3, height, width) in 0..255."""
+        features = self.neck(self.backbone((pixels - self.mean) * self.scale)[0])
+        maps = [features] if self.scales is None else self.scales(features)
+        joined: Tensor = self.heads(self.parts(maps))
+        return joined
+
+    def forward(self, crops: Tensor) -> Tensor:
+        # TensorRT takes uint8 only into a cast, and a squared norm overflows half precision.
+        joined = self.features(crops.float().permute(0, 3, 1, 2)).float()
+        return joined / joined.norm(dim=1, keepdim=True).clamp(min=1e-12)

@@ -1,0 +1,117 @@
+"""Crops decoded once and held near the device, and the order in which they are trained on."""
+
+import math
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reidsdk.datasets import Crop
+from reidsdk.embedding.images import load_crops
+from reidsdk.training.network import DualPyramidNetwork
+from reidsdk.training.settings import Architecture, Recipe
+
+Progress = Callable[[int, int], None]
+
+
+def read_batches(
+    crops: Sequence[Crop], architecture: Architecture, progress: Progress | None = None
+) -> Iterator[NDArray[np.uint8]]:
+    """The crops at the network's size, in order, decoded on a few threads."""
+
+    def read(start: int) -> NDArray[np.uint8]:
+        paths = [crop.path for crop in crops[start : start + 32]]
+        return load_crops(paths, architecture.height, architecture.width)
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
+        for first in range(0, len(crops), 256):
+            end = min(first + 256, len(crops))
+            yield np.concatenate(list(pool.map(read, range(first, end, 32))))
+            if progress:
+                progress(end, len(crops))
+
+
+@torch.no_grad()
+def embed(network: DualPyramidNetwork, batches: Iterable[NDArray[np.uint8] | Tensor]) -> Tensor:
+    """The network's unit vectors, on the host, for batches of uint8 crops."""
+    device = network.mean.device
+    size = 256 if device.type == "cuda" else 16
+    network.eval()
+    pieces = (piece for batch in batches for piece in torch.as_tensor(batch).split(size))
+    # Tuning cuDNN to each last, short batch would take longer than the whole pass.
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
+        return torch.cat([network(piece.to(device)).cpu() for piece in pieces])
+
+
+class Pictures:
+    """uint8 (N, H, W, 3) `crops`, and `people`, each one's person as a number from 0."""
+
+    def __init__(self, crops: Tensor, people: NDArray[np.int64], device: torch.device) -> None:
+        self.crops = crops
+        self.people = people
+        self._device = device
+
+    @classmethod
+    def load(
+        cls,
+        crops: Sequence[Crop],
+        architecture: Architecture,
+        device: torch.device,
+        scratch: Path,
+        progress: Progress | None = None,
+    ) -> "Pictures":
+        """Decodes onto the GPU if a third of its free memory is enough.
+
+        Otherwise the crops go to a nameless file in `scratch`, of which the system keeps in memory
+        as much as fits.
+        """
+        shape = (len(crops), architecture.height, architecture.width, 3)
+        batches = read_batches(crops, architecture, progress)
+        if device.type == "cuda" and math.prod(shape) * 3 < torch.cuda.mem_get_info(device)[0]:
+            pixels = torch.cat([torch.from_numpy(batch).to(device) for batch in batches])
+        else:
+            with tempfile.TemporaryFile(dir=scratch) as file:
+                for batch in batches:
+                    file.write(batch.data)
+                file.flush()
+                pixels = torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=shape))
+        people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
+        return cls(pixels, people, device)
+
+    def batches(self, order: Iterable[NDArray[np.int64]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """The crops and people of each array of rows, on the device. Never waits for a GPU."""
+        for rows in order:
+            chosen = torch.from_numpy(rows)
+            crops = self.crops[self._sent(chosen) if self.crops.is_cuda else chosen]
+            yield self._sent(crops), self._sent(torch.from_numpy(self.people[rows]))
+
+    def _sent(self, tensor: Tensor) -> Tensor:
+        if tensor.device == self._device:
+            return tensor
+        return tensor.pin_memory().to(self._device, non_blocking=True)
+
+
+def epoch_order(
+    people: NDArray[np.int64], recipe: Recipe, processes: int, random: np.random.Generator
+) -> NDArray[np.int64]:
+    """Rows of `people` as (steps, processes, batch_size): each one at least once a repeat.
+
+    A person's pictures come in groups of `pictures_per_person`. Some come twice, to fill a
+    person's last group and the last step.
+    """
+    size = recipe.pictures_per_person
+    by_person = np.split(np.argsort(people, kind="stable"), np.bincount(people).cumsum()[:-1])
+    groups = np.concatenate(
+        [
+            np.resize(random.permutation(own), (math.ceil(len(own) / size), size))
+            for _ in range(recipe.repeats)
+            for own in by_person
+        ]
+    )
+    steps = math.ceil(groups.size / (processes * recipe.batch_size))
+    return np.resize(random.permutation(groups), (steps, processes, recipe.batch_size))
