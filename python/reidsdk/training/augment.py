@@ -60,7 +60,7 @@ def _move(pixels: Tensor, shift: float, zoom: float) -> Tensor:
         return centres * _uniform(pixels, 1 - zoom, 1 + zoom) + _uniform(pixels, -reach, reach)
 
     # The grid spans 2, and people are about half as wide as they are tall.
-    across = axis(width, 4 * shift) * torch.where(_uniform(pixels, 0, 1) < 0.5, -1, 1)
+    across = axis(width, 4 * shift) * ((_uniform(pixels, 0, 1) < 0.5) * 2 - 1)
     down = axis(height, 2 * shift).transpose(2, 3)
     grid = torch.stack(torch.broadcast_tensors(across[:, 0], down[:, 0]), dim=3)
     return functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)

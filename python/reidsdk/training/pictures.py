@@ -43,9 +43,7 @@ def embed(network: DualPyramidNetwork, batches: Iterable[NDArray[np.uint8] | Ten
     size = 256 if device.type == "cuda" else 16
     network.eval()
     pieces = (piece for batch in batches for piece in torch.as_tensor(batch).split(size))
-    # Tuning cuDNN to each last, short batch would take longer than the whole pass.
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
-        return torch.cat([network(piece.to(device)).cpu() for piece in pieces])
+    return torch.cat([network(piece.to(device)).cpu() for piece in pieces])
 
 
 class Pictures:

@@ -56,14 +56,13 @@ def choose_device(name: str | None) -> torch.device:
 
 @contextmanager
 def joined(name: str | None) -> Iterator[Processes]:
-    """Takes the device and joins any peers. The host's random state and settings come back."""
+    """Takes the device and joins any peers. The host's random state comes back."""
     device = choose_device(name)
     on_gpu = device.type == "cuda"
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if on_gpu else []))
         if on_gpu:
             stack.enter_context(torch.cuda.device(device))
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, benchmark=True))
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
             distributed.init_process_group("nccl" if on_gpu else "gloo")
             stack.callback(distributed.destroy_process_group)
