@@ -29,12 +29,14 @@ MODEL_FILE = "model.safetensors"
 class Provenance:
     """What a network has learnt from and what it scored, for its model card.
 
-    `source` and `seed` let export read the training data again; they stay out of the card.
+    `end` holds the settings for `END` that did best on held-out people. `source`, `seed` and
+    `held_out` let export find the training pictures again. Those four stay out of the card.
     """
 
     training_data: str = ""
     terms: str = ""
     accuracy: Mapping[str, float] = field(default_factory=dict)
+    end: Mapping[str, Any] | None = None
     source: str | None = None
     seed: int = 0
     held_out: float = 0.0

@@ -88,11 +88,10 @@ class Loop:
     def run(
         self,
         folder: Path,
-        *,
-        deadline: float = math.inf,
-        save_every: float = 120,
-        progress: Progress | None = None,
-        on_epoch: Callable[[Epoch], None] | None = None,
+        deadline: float,
+        save_every: float,
+        progress: Progress | None,
+        on_epoch: Callable[[Epoch], None],
     ) -> bool:
         """Trains until the last epoch, or until another would end after `deadline`.
 
@@ -109,8 +108,7 @@ class Loop:
                 if late or finished or now - saved >= save_every:
                     self._save(folder)
                     saved = time.monotonic()
-            if on_epoch:
-                on_epoch(epoch)
+            on_epoch(epoch)
             if late:
                 return False
         if self._best:

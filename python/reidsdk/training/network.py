@@ -49,6 +49,13 @@ def _unstride(backbone: nn.Module, blank: Tensor) -> None:
         hook.remove()
 
 
+class _LocalMean(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        # On CUDA, PyTorch 2.11 gives a padded average a wrong gradient if channels come last.
+        mean = functional.avg_pool2d(features.contiguous(), 3, stride=1, padding=1)
+        return mean.contiguous(memory_format=torch.channels_last) if mean.is_cuda else mean
+
+
 class ScalePyramid(nn.Module):
     """Gives one map for each receptive field named, all of the input's shape.
 
@@ -77,7 +84,7 @@ class ScalePyramid(nn.Module):
     @staticmethod
     def _trunk(kind: str, channels: int) -> nn.Module:
         if kind == "mean":
-            return nn.AvgPool2d(3, stride=1, padding=1)
+            return _LocalMean()
         sizes = {"wide": (1, 3), "thin": (1,), "none": ()}[kind]
         return nn.Sequential(*(_convolution(channels, channels, size, size) for size in sizes))
 
@@ -124,7 +131,7 @@ class Heads(nn.Module):
 
     def forward(self, regions: Tensor) -> Tensor:
         if self.weight is not None:
-            regions = (regions.transpose(0, 1) @ self.weight).transpose(0, 1)
+            regions = regions.transpose(0, 1).bmm(self.weight).transpose(0, 1)
         joined: Tensor = self.norm(regions.reshape(-1, self.dimension))
         return joined
 

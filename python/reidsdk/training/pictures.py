@@ -46,6 +46,13 @@ def embed(network: DualPyramidNetwork, batches: Iterable[NDArray[np.uint8] | Ten
     return torch.cat([network(piece.to(device)).cpu() for piece in pieces])
 
 
+def embed_crops(
+    network: DualPyramidNetwork, crops: Sequence[Crop], progress: Progress | None = None
+) -> NDArray[np.float32]:
+    """The network's unit vectors for crops on disk."""
+    return embed(network, read_batches(crops, network.architecture, progress)).numpy()
+
+
 class Pictures:
     """uint8 (N, H, W, 3) `crops`, and `people`, each one's person as a number from 0."""
 

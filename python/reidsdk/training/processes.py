@@ -9,7 +9,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
-from reidsdk.errors import DeviceError, InputError, ResourceError
+from reidsdk.devices import gpu_number
+from reidsdk.errors import DeviceError, ResourceError
 
 Value = TypeVar("Value")
 
@@ -40,18 +41,17 @@ def choose_device(name: str | None) -> torch.device:
     """`cpu`, `cuda` or `cuda:N`; with None, a GPU if there is one."""
     if name is None:
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device(name)
-    kind, _, number = name.partition(":")
-    if kind != "cuda" or not (number or "0").isdecimal():
-        raise InputError(f"device is {name!r}; give 'cpu', 'cuda' or 'cuda:N'")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = gpu_number(name)
+    if index is None:
+        return torch.device("cpu")
+    if name == "cuda":
+        index = int(os.environ.get("LOCAL_RANK", 0))
     if index >= torch.cuda.device_count():
         raise DeviceError(
             f"GPU {index} was asked for, and PyTorch {torch.__version__} sees "
             f"{torch.cuda.device_count()}; check the driver, or use the device 'cpu'"
         )
-    return torch.device(kind, index)
+    return torch.device("cuda", index)
 
 
 @contextmanager

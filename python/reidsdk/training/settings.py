@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from reidsdk.errors import InputError
@@ -86,7 +86,7 @@ class Architecture:
 class Recipe:
     """How to train. The defaults are the strong recipe."""
 
-    epochs: int = 60
+    epochs: int = 70
     repeats: int = 1
     """Passes over the pictures in one epoch."""
     batch_size: int = 128
@@ -96,17 +96,18 @@ class Recipe:
     learning_rate: float = 2e-3
     backbone_rate: float = 0.3
     """The backbone's share of the learning rate."""
-    weight_decay: float = 0.05
+    weight_decay: float = 0.1
     """Decoupled, as in AdamW; 0 is plain Adam."""
     schedule: str = "cosine"
     """`cosine` after a warm-up, or `step`: a tenth every 30 epochs."""
     label_smoothing: float = 0.1
-    cosine_scale: float = 0.0
+    cosine_scale: float = 16.0
     """Above 0, classifiers compare directions, and their logits are cosines times this."""
-    cosine_margin: float = 0.0
+    cosine_margin: float = 0.15
+    """Taken from the right person's cosine."""
     triplet: float = 1.0
     """Weight of the batch-hard triplet loss on the joined vector."""
-    distillation: float = 1.0
+    distillation: float = 2.0
     """Weight of following the teacher, when there is one."""
     blend: float = 0.0
     """With a teacher, the share of a batch that is made into strangers, each of two people."""
@@ -141,11 +142,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Preset:
-    """A network and the way to train it. `teacher` names a preset to train first and follow."""
+    """A network and the way to train it."""
 
     architecture: Architecture
     recipe: Recipe
-    teacher: str | None = None
 
     def changed(self, assignments: Iterable[str]) -> "Preset":
         """Applies texts such as `epochs=20` or `branches=1x1,3x3` to whichever part has them."""
@@ -163,4 +163,4 @@ class Preset:
             except ValueError:
                 wanted = "a whole number" if kind is int else "a number"
                 raise InputError(f"{name} is {text!r}; it must be {wanted}") from None
-        return replace(self, architecture=Architecture(**parts[0]), recipe=Recipe(**parts[1]))
+        return Preset(Architecture(**parts[0]), Recipe(**parts[1]))

@@ -1,0 +1,1 @@
+"""From a checkpoint to what runs in production: export, precision, engines and their checks."""

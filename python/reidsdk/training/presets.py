@@ -1,0 +1,78 @@
+"""The starter model, both papers' networks, and the first paper's ablations."""
+
+from reidsdk.errors import InputError
+from reidsdk.training.settings import Architecture, Preset, Recipe
+
+FINE_TUNING = Recipe(epochs=40, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
+"""The recipe for a network that is already trained on people."""
+
+_PAPER = Preset(Architecture(), Recipe())
+
+# Section 4 of the paper, whose epoch is four augmented copies of each picture.
+_PUBLISHED = Recipe(
+    epochs=80,
+    repeats=4,
+    batch_size=64,
+    pictures_per_person=1,
+    learning_rate=1e-3,
+    backbone_rate=1.0,
+    weight_decay=0.0,
+    schedule="step",
+    label_smoothing=0.0,
+    cosine_scale=0.0,
+    triplet=0.0,
+    shift=0.0,
+    zoom=0.0,
+    color=0.0,
+    validation=0.1,
+)
+
+ABLATIONS = {
+    "paper-vgg16": "backbone=vgg16.tv_in1k",
+    "paper-seresnet101": "backbone=legacy_seresnet101.in1k",
+    "paper-squares": "branches=1x1,3x3",
+    "paper-squares-9x9": "branches=1x1,3x3,9x9",
+    "paper-small-fields": "branches=1x1,3x3,1x3,3x1",
+    "paper-9x9": "branches=1x1,3x3,9x9,1x3,3x1,9x3,3x9",
+    "paper-max": "pooling=max",
+    "paper-average-and-max": "pooling=both",
+}
+"""The rows of the paper's Tables 1 to 3, each as the one setting in which it differs."""
+
+PRESETS = {
+    "starter": Preset(
+        Architecture(
+            backbone="mobilenetv3_large_100.ra_in1k",
+            last_stage="unstrided",
+            height=256,
+            width=128,
+            channels=192,
+            neck_kernel=1,
+            head_width=64,
+        ),
+        Recipe(epochs=120, backbone_rate=0.7, blend=0.25),
+    ),
+    "paper": _PAPER,
+    "paper-as-published": Preset(Architecture(), _PUBLISHED),
+    **{name: _PAPER.changed([setting]) for name, setting in ABLATIONS.items()},
+    # The re-ranking paper names its extractor and Adam; the rest is usual for a classifier.
+    "densenet-end": Preset(
+        Architecture(
+            backbone="densenet169.tv_in1k",
+            last_stage="keep",
+            height=256,
+            width=128,
+            branches=(),
+            levels=1,
+            head_width=0,
+        ),
+        _PUBLISHED,
+    ).changed(["epochs=60", "repeats=1", "learning_rate=3e-4", "validation=0", "held_out=0.1"]),
+}
+
+
+def preset_named(name: str) -> Preset:
+    """One of PRESETS."""
+    if name not in PRESETS:
+        raise InputError(f"preset is {name!r}; it must be one of {', '.join(PRESETS)}")
+    return PRESETS[name]

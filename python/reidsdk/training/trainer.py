@@ -1,0 +1,246 @@
+"""From a data set to a trained, scored network in a folder."""
+
+import hashlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+
+from reidsdk.datasets import Audit, Dataset, audit, hold_out, read_dataset
+from reidsdk.embedding.images import read_image
+from reidsdk.errors import DatasetError, InputError, ModelError
+from reidsdk.evaluation.scoring import Trial
+from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
+from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
+from reidsdk.training.network import DualPyramidNetwork
+from reidsdk.training.objective import Objective
+from reidsdk.training.pictures import Pictures, Progress, embed, embed_crops
+from reidsdk.training.presets import FINE_TUNING, PRESETS, preset_named
+from reidsdk.training.processes import Processes, joined, seed
+from reidsdk.training.settings import Architecture, Preset, Recipe
+from reidsdk.training.tuning import choose_end, fit_metric
+
+_RESEARCH_ONLY = ("Market-1501", "DukeMTMC-reID", "MSMT17", "CUHK01")
+
+
+class Watcher:
+    """Hears how a run goes, in the first process. Override what is of interest."""
+
+    def audited(self, report: Audit) -> None:
+        """Every picture has been tried, and no training has begun."""
+
+    def stage(self, description: str) -> AbstractContextManager[Progress | None]:
+        """Surrounds a long step, and may give it a `(done, total)` callback."""
+        return nullcontext()
+
+    def epoch(self, values: Epoch) -> None:
+        """An epoch has ended; `values` is its row of curves.csv."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`checkpoint` is None if the time limit came first; the same call then resumes the run."""
+
+    checkpoint: Checkpoint | None
+    audit: Audit
+
+
+def train(
+    data: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
+    preset: str | Preset | None = None,
+    *,
+    settings: Iterable[str] = (),
+    start: str | os.PathLike[str] = "imagenet",
+    teacher: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    compiled: bool = False,
+    time_limit: float = math.inf,
+    save_every: float = 120,
+    watcher: Watcher | None = None,
+) -> Outcome:
+    """Trains on `data` into `folder`, or resumes the run that is there.
+
+    `start` is "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune:
+    "starter", a run's folder, a checkpoint or an exported model. Without a `preset`, a new network
+    is the starter's and a trained one gets the fine-tuning recipe. `settings` are texts such as
+    "epochs=20". `teacher` is a model to follow, or the name of a preset to train first and follow.
+    `compiled` uses `torch.compile`. Times are in seconds.
+    """
+    if not time_limit >= 0:
+        raise InputError(f"the time limit is {time_limit}; give a time from 0 up")
+    deadline = time.monotonic() + time_limit
+    origin = str(start) if start in ("imagenet", "scratch") else Checkpoint.load(start)
+    chosen = _choose(preset, origin).changed(settings)
+    if isinstance(origin, Checkpoint):
+        _check_fits(chosen.architecture, origin.network.architecture)
+    follow = None
+    if teacher is not None:
+        named = teacher in PRESETS and teacher != "starter"
+        follow = PRESETS[str(teacher)] if named else Checkpoint.load(teacher)
+
+    dataset = read_dataset(data, seed=chosen.recipe.seed)
+    with joined(device) as processes:
+        watcher = watcher if watcher and processes.rank == 0 else Watcher()
+        with watcher.stage("Checking pictures") as progress:
+            report = audit(dataset, read_image, progress=progress)
+        watcher.audited(report)
+        job = _Job(Path(data), report.usable, processes, watcher, compiled, deadline, save_every)
+        if isinstance(follow, Preset):
+            # The teacher must not see the people whom the student is scored on.
+            split = [f"seed={chosen.recipe.seed}", f"held_out={chosen.recipe.held_out}"]
+            its_origin = "scratch" if origin == "scratch" else "imagenet"
+            follow = job.run(Path(folder, "teacher"), follow.changed(split), its_origin, None)
+            if follow is None:
+                return Outcome(None, report)
+        return Outcome(job.run(Path(folder), chosen, origin, follow), report)
+
+
+def trained_part(dataset: Dataset, held_out: float, seed: int) -> Dataset:
+    """The training crops, with the `held_out` share of their people as its query and gallery."""
+    if held_out:
+        return hold_out(dataset.train, float(held_out), seed=seed, name=dataset.name)
+    return Dataset(dataset.name, dataset.train)
+
+
+def trial_of(
+    network: DualPyramidNetwork, dataset: Dataset, progress: Progress | None = None
+) -> Trial:
+    """The data set's queries and gallery with the network's vectors, ready to score."""
+    vectors = embed_crops(network, dataset.query + dataset.gallery, progress)
+    return Trial(dataset, vectors[: len(dataset.query)], vectors[len(dataset.query) :])
+
+
+def _choose(preset: str | Preset | None, origin: str | Checkpoint) -> Preset:
+    if preset is None and isinstance(origin, Checkpoint):
+        return Preset(origin.network.architecture, FINE_TUNING)
+    return preset if isinstance(preset, Preset) else preset_named(preset or "starter")
+
+
+def _check_fits(wanted: Architecture, trained: Architecture) -> None:
+    for name, value in asdict(wanted).items():
+        if name not in ("height", "width", "dropout") and value != getattr(trained, name):
+            raise InputError(
+                f"{name} is {value!r}, but the model to start from has {getattr(trained, name)!r}; "
+                "of a trained network only height, width and dropout can change"
+            )
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a teacher's run and its student's have in common."""
+
+    source: Path
+    dataset: Dataset
+    processes: Processes
+    watcher: Watcher
+    compiled: bool
+    deadline: float
+    save_every: float
+
+    def run(
+        self, folder: Path, preset: Preset, origin: str | Checkpoint, teacher: Checkpoint | None
+    ) -> Checkpoint | None:
+        recipe, processes = preset.recipe, self.processes
+        part = trained_part(self.dataset, recipe.held_out, recipe.seed)
+        people = len({crop.person for crop in part.train})
+        if people < 2:
+            raise DatasetError(
+                f"{self.source}: training needs two people or more, and it has {people} to train "
+                "on; give a folder with a subfolder for each person, or a CSV of path and person"
+            )
+        first = processes.rank == 0
+        found = _found(folder, _identity(preset, part, origin, teacher)) if first else None
+        state = processes.from_first(found)
+        if not isinstance(state, State):
+            return state
+
+        seed(processes.device, recipe.seed)
+        fetch = origin == "imagenet" and not state.curves
+        network = DualPyramidNetwork(preset.architecture, pretrained=fetch)
+        objective = Objective(network, recipe, people, teacher.network if teacher else None)
+        folder.mkdir(parents=True, exist_ok=True)
+        with self.watcher.stage("Loading pictures") as progress:
+            shape = preset.architecture
+            pictures = Pictures.load(part.train, shape, processes.device, folder, progress)
+        if isinstance(origin, Checkpoint) and not state.curves:
+            network.load_state_dict(origin.network.state_dict())
+            with self.watcher.stage("Meeting the people"):
+                vectors = embed(network.to(processes.device), [pictures.crops])
+            objective.imprint(vectors, torch.from_numpy(pictures.people))
+
+        loop = Loop(objective, pictures, processes, state, self.compiled)
+        with self.watcher.stage(f"Training {folder}") as progress:
+            if not loop.run(folder, self.deadline, self.save_every, progress, self.watcher.epoch):
+                return None
+        taught = [each.provenance for each in (origin, teacher) if isinstance(each, Checkpoint)]
+        checkpoint = Checkpoint(network.eval(), self._provenance(recipe, taught))
+        if first:
+            checkpoint = self._scored(checkpoint, part)
+            checkpoint.save(folder / MODEL_FILE)
+        return checkpoint
+
+    def _provenance(self, recipe: Recipe, taught: list[Provenance]) -> Provenance:
+        """A model inherits the data and terms of those that it started from or followed."""
+        name = self.dataset.name
+        terms = f"{name} is for research use only" if name in _RESEARCH_ONLY else ""
+
+        def listed(texts: list[str]) -> str:
+            return "; ".join(dict.fromkeys(filter(None, "; ".join(texts).split("; "))))
+
+        return Provenance(
+            training_data=listed([*(each.training_data for each in taught), name]),
+            terms=listed([*(each.terms for each in taught), terms]),
+            source=str(self.source.resolve()),
+            seed=recipe.seed,
+            held_out=recipe.held_out,
+        )
+
+    def _scored(self, checkpoint: Checkpoint, part: Dataset) -> Checkpoint:
+        network, accuracy, end = checkpoint.network, {}, None
+        for prefix, split in (("", self.dataset), ("held_out_", part)):
+            if not (split.query and split.gallery):
+                continue
+            with self.watcher.stage("Scoring") as progress:
+                trial = trial_of(network, split, progress)
+            # A split that cannot be scored must not cost the user a trained network.
+            with suppress(InputError):
+                report = trial.score()
+                accuracy[f"{prefix}rank1"] = float(report.cmc[0])
+                accuracy[f"{prefix}mean_ap"] = report.mean_ap
+                if split is part:
+                    with self.watcher.stage("Choosing END's settings") as progress:
+                        best = choose_end(trial, fit_metric(network, part.train), progress)
+                    accuracy["held_out_end_mean_ap"] = trial.score(best).mean_ap
+                    end = {"t": best.t, "m": best.m, "c": best.c, "end_weight": best.end_weight}
+        return Checkpoint(network, replace(checkpoint.provenance, accuracy=accuracy, end=end))
+
+
+def _identity(
+    preset: Preset, part: Dataset, origin: str | Checkpoint, teacher: Checkpoint | None
+) -> dict[str, object]:
+    """All that decides a run's result, as JSON values. The data may move, but not change."""
+    listing = repr([(crop.person, crop.path.name) for crop in part.train]).encode()
+    return {
+        **asdict(preset.architecture),
+        **asdict(preset.recipe),
+        "branches": list(preset.architecture.branches),
+        "pictures": f"{len(part.train)} ({hashlib.sha256(listing).hexdigest()[:12]})",
+        "start": origin if isinstance(origin, str) else fingerprint(origin.network),
+        "teacher": fingerprint(teacher.network) if teacher else None,
+    }
+
+
+def _found(folder: Path, run: Mapping[str, object]) -> State | Checkpoint:
+    """The finished run that the folder holds, or the state to go on from."""
+    state = State.read(folder, run)
+    if not (folder / MODEL_FILE).exists():
+        return state
+    if not state.curves:
+        raise ModelError(f"{folder}: holds a model without its {STATE_FILE}; choose another folder")
+    return Checkpoint.load(folder)
