@@ -1,25 +1,19 @@
 """From a trained network to the one-file ONNX model, checked against PyTorch."""
 
 import copy
+import io
 import json
-import logging
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-# isort: off
-from reidsdk.training import Checkpoint, DualPyramidNetwork  # first: it names a missing extra
 import numpy as np
 import onnx
 import torch
-from onnxscript import optimizer
 
-# isort: on
 from reidsdk.card import INPUT_NAME, OUTPUT_NAME, ModelCard
-from reidsdk.datasets import SAMPLES, Dataset, audit, read_dataset
+from reidsdk.datasets import SAMPLES, Crop, Dataset, audit, read_dataset
 from reidsdk.deploy.agreement import Agreement, compare
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops, read_image
@@ -27,13 +21,14 @@ from reidsdk.embedding.onnx_package import with_card
 from reidsdk.errors import DatasetError, ModelError
 from reidsdk.files import replacing
 from reidsdk.folders import find_images
-from reidsdk.training.checkpoint import METADATA_KEY, describe, fingerprint
+from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, describe, fingerprint
+from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import Progress, embed
 from reidsdk.training.processes import choose_device
 from reidsdk.training.trainer import trained_part
 from reidsdk.training.tuning import fit_metric
 
-OPSET = 18
+OPSET = 17
 _NEIGHBOURS_KEPT = 0.99
 
 
@@ -71,17 +66,7 @@ def export(
 
     factor = None
     if metric:
-        source = data or provenance.source
-        if source is None or not Path(source).exists():
-            raise DatasetError(
-                f"the metric is fitted to the training data, {source or 'whose place is unknown'}"
-                f"{', which is not there' if source else ''}; give --data, or --no-metric"
-            )
-        dataset = read_dataset(source, seed=provenance.seed)
-        usable = audit(Dataset(dataset.name, dataset.train), read_image).usable
-        crops = trained_part(usable, provenance.held_out, provenance.seed).train
-        if not crops:
-            raise DatasetError(f"{source}: has no training pictures to fit the metric to")
+        crops = _training_crops(data, provenance)
         factor = fit_metric(network.to(choose_device(device)), crops, progress).factor
     network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
@@ -104,6 +89,22 @@ def export(
         return Exported(card, _check(network, partial))
 
 
+def _training_crops(
+    data: str | os.PathLike[str] | None, provenance: Provenance
+) -> tuple[Crop, ...]:
+    source = data or provenance.source
+    if source is None or not (data or Path(source).exists()):
+        place = f"is no longer at {source}" if source else "this file does not name"
+        raise DatasetError(
+            f"the metric is fitted to the training data, which {place}; give --data, or --no-metric"
+        )
+    dataset = read_dataset(source, seed=provenance.seed)
+    usable = audit(Dataset(dataset.name, dataset.train), read_image).usable
+    if not usable.train:
+        raise DatasetError(f"{source}: has no training pictures to fit the metric to")
+    return trained_part(usable, provenance.held_out, provenance.seed).train
+
+
 def _graph(network: DualPyramidNetwork) -> onnx.ModelProto:
     """Batch norms stay apart and weights keep their names, so that training can read them back.
 
@@ -111,41 +112,26 @@ def _graph(network: DualPyramidNetwork) -> onnx.ModelProto:
     """
     shape = network.architecture
     example = torch.zeros(2, shape.height, shape.width, 3, dtype=torch.uint8)
-    with _quiet_exporter():
-        program = torch.onnx.export(
+    written = io.BytesIO()
+    # The tracing exporter is twenty times as fast as the one built on torch.export. Its warnings
+    # say that it is the older one, and that it takes shapes as fixed, which they are.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
             network,
             (example,),
+            written,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
             output_names=[OUTPUT_NAME],
-            dynamic_shapes=({0: "batch"},),
+            dynamic_axes={INPUT_NAME: {0: "batch"}, OUTPUT_NAME: {0: "batch"}},
             opset_version=OPSET,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
+            dynamo=False,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,  # or equal weights would be merged under one name
         )
-    assert program is not None
-    optimizer.fold_constants(program.model)
-    optimizer.remove_unused_nodes(program.model)
-    model: onnx.ModelProto = program.model_proto
-    graph = model.graph
-    # The exporter's notes are stack traces, with the paths of this computer in them.
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
-        part.ClearField("metadata_props")
-    graph.ClearField("value_info")
+    model = onnx.load_model_from_string(written.getvalue())
+    del model.graph.input[1:]
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = network.dimension
     return model
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """The exporter warns of its own internals, which a user can do nothing about."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _store_as_half(graph: onnx.GraphProto, names: set[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from reidsdk.embedding.model_file import STARTER, read_card
@@ -102,10 +102,7 @@ def write_tensors(
     """Writes tensors and JSON values as one safetensors file, whole or not at all."""
     metadata = {METADATA_KEY: json.dumps({**values, "format_version": FORMAT_VERSION})}
     with replacing(path) as partial:
-        try:
-            save_file({k: each.contiguous() for k, each in tensors.items()}, partial, metadata)
-        except SafetensorError as error:
-            raise OSError(f"{path}: cannot be written ({error})") from error
+        partial.write_bytes(save({k: each.contiguous() for k, each in tensors.items()}, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -132,7 +132,7 @@ class Heads(nn.Module):
     def forward(self, regions: Tensor) -> Tensor:
         if self.weight is not None:
             regions = regions.transpose(0, 1).bmm(self.weight).transpose(0, 1)
-        joined: Tensor = self.norm(regions.reshape(-1, self.dimension))
+        joined: Tensor = self.norm(regions.contiguous().view(-1, self.dimension))
         return joined
 
 
