@@ -158,5 +158,7 @@ def _check(network: DualPyramidNetwork, path: Path) -> Agreement:
     embedder.close()
     # Vectors that all but coincide pass any test of cosines, so rankings are compared too.
     if not agreement.within("fp32") or agreement.neighbours_kept < _NEIGHBOURS_KEPT:
-        raise ModelError(f"the exported model differs from PyTorch, so none is written: {agreement}")
+        raise ModelError(
+            f"the exported model differs from PyTorch, so none is written: {agreement}"
+        )
     return agreement
