@@ -154,6 +154,7 @@ void bind_index(py::module_& module) {
              const Borrowed vectors(array);
              return released([&] { return index.add(vectors); });
            })
+      .def("reserve", &Index::reserve, py::call_guard<py::gil_scoped_release>())
       .def("remove",
            [](Index& index, const Numpy<int64_t>& rows) {
              released([&] { index.remove(span_of(rows)); });

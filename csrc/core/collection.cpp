@@ -28,9 +28,6 @@ std::vector<double> load_checked(const Device& device, Vectors from, bool normal
 
 void Collection::append(int64_t count, const std::function<void(Rows)>& fill) {
   const int64_t first = rows().count;
-  if (count > kMaxRows - first) {
-    throw InputError("an index holds at most " + std::to_string(kMaxRows) + " rows");
-  }
   if (!count) return;
   table.resize(first + count);
   try {

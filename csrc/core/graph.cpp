@@ -121,6 +121,18 @@ void Graph::insert(int64_t row, int32_t neighbour, float distance) {
   stamps_[row] = stamp_;
 }
 
+Array<int32_t> Graph::saved(const Collection& collection) const {
+  const Array<int32_t> lists = new_array<int32_t>(covered_, degree_);
+  for (int64_t row = 0; row < covered_; ++row) {
+    const auto known = neighbours(row, collection.live.has(row) ? degree_ : 0);
+    const auto rest = std::ranges::transform(known, lists[row].begin(), [&](int32_t other) {
+      return other < covered_ && collection.live.has(other) ? other : -1;
+    });
+    std::fill(rest.out, lists[row].end(), -1);
+  }
+  return lists;
+}
+
 void Graph::restore(const Collection& collection, const int32_t* neighbours, int64_t count,
                     int64_t degree) {
   if (count < 0 || count > collection.rows().count || degree < 0 || degree > kMaxNeighbours) {

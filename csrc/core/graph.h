@@ -16,7 +16,8 @@ class Graph {
   // Catches up with the collection, to the same lists as a fresh graph of at least this degree.
   // After an interrupt it can be run again.
   void repair(const Collection& collection, int64_t degree);
-  // See Index::restore_graph.
+  // See Index::graph and Index::restore_graph.
+  Array<int32_t> saved(const Collection& collection) const;
   void restore(const Collection& collection, const int32_t* neighbours, int64_t rows,
                int64_t degree);
 

@@ -176,6 +176,10 @@ int64_t Index::add(Vectors vectors) {
   });
 }
 
+void Index::reserve(int64_t rows) {
+  state_->write([&] { state_->collection.table.reserve(rows); });
+}
+
 void Index::remove(std::span<const int64_t> rows) {
   State& s = *state_;
   s.write([&] {
@@ -261,18 +265,8 @@ void Index::visit_distances(Vectors from, const Rerank& rerank,
 }
 
 Array<int32_t> Index::graph() const {
-  State& s = *state_;
-  return s.write([&] {
-    const int64_t degree = s.graph.degree();
-    Array<int32_t> lists = new_array<int32_t>(s.rows, degree);
-    if (!degree) return lists;
-    s.graph.repair(s.collection, degree);
-    for (int64_t row = 0; row < lists.rows; ++row) {
-      const auto rest = std::ranges::copy(s.graph.neighbours(row, degree), lists[row].begin()).out;
-      std::fill(rest, lists[row].end(), -1);
-    }
-    return lists;
-  });
+  const State::Reading reading = state_->read({});
+  return state_->graph.saved(state_->collection);
 }
 
 void Index::restore_graph(const int32_t* neighbours, int64_t rows, int64_t columns) {

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <numeric>
+#include <string>
 
 namespace reidsdk {
 
@@ -12,17 +13,23 @@ Matrix::Matrix(const Device& device, int64_t count, int64_t dimension) : device_
 }
 
 void Matrix::resize(int64_t count) {
-  if (count > capacity_) {
-    const int64_t capacity = std::max(count, capacity_ + capacity_ / 2);
-    Buffer grown = device_->allocate(capacity * rows_.stride * sizeof(float));
-    Rows moved = rows_;
-    moved.data = static_cast<float*>(grown.get());
-    if (rows_.count) device_->copy(rows_, moved);
-    buffer_ = std::move(grown);
-    rows_ = moved;
-    capacity_ = capacity;
-  }
+  if (count > capacity_) reserve(std::max(count, std::min(capacity_ + capacity_ / 2, kMaxRows)));
   rows_.count = count;
+}
+
+void Matrix::reserve(int64_t capacity) {
+  if (capacity <= capacity_) return;
+  if (capacity > kMaxRows) {
+    throw InputError("there can be at most " + std::to_string(kMaxRows) + " rows, not " +
+                     std::to_string(capacity));
+  }
+  Buffer grown = device_->allocate(capacity * rows_.stride * sizeof(float));
+  Rows moved = rows_;
+  moved.data = static_cast<float*>(grown.get());
+  if (rows_.count) device_->copy(rows_, moved);
+  buffer_ = std::move(grown);
+  rows_ = moved;
+  capacity_ = capacity;
 }
 
 Lists single_lists(std::span<const int32_t> rows, float weight) {

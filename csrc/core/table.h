@@ -28,6 +28,7 @@ class Matrix {
 
   // Keeps the values of the rows that remain.
   void resize(int64_t count);
+  void reserve(int64_t capacity);
   const Rows& rows() const { return rows_; }
   const Device& device() const { return *device_; }
 

@@ -41,7 +41,7 @@ inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
       "vpaddw %[group], %[high], %[high]"
       : [low] "+x"(sums.low), [high] "+x"(sums.high), [group] "=&x"(group), [product] "=&x"(product)
       : [row_low] "x"(rows.low), [row_high] "x"(rows.high),
-        [query] "m"(*reinterpret_cast<const std::int8_t(*)[kGroup]>(query)));
+        [query] "m"(*reinterpret_cast<const std::int8_t (*)[kGroup]>(query)));
 }
 
 inline void widen(Partial sums, F8& low, F8& high) {

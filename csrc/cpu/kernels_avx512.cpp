@@ -31,7 +31,7 @@ inline Partial start(const std::int8_t* offset) {
 inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
   asm("vpdpbusd %[query]%{1to16%}, %[rows], %[sums]"
       : [sums] "+v"(sums)
-      : [rows] "v"(rows), [query] "m"(*reinterpret_cast<const std::int8_t(*)[kGroup]>(query)));
+      : [rows] "v"(rows), [query] "m"(*reinterpret_cast<const std::int8_t (*)[kGroup]>(query)));
 }
 
 inline void widen(Partial sums, F8& low, F8& high) {

@@ -51,7 +51,7 @@ void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
   width_ = rows.width;
   reserve(rows.count);
   count_ = std::min(count_, rows.count);
-  if (rows.count > 2 * centred_at_) {
+  if (rows.count > 4 * centred_at_) {
     centre_ = sample_mean(kernels_, rows);
     centre_square_ = dot(centre_.data(), centre_.data());
     centred_at_ = rows.count;

@@ -66,6 +66,15 @@ def test_scores_equal_those_of_sorted_rankings(device, rerank, protocol):
     assert (report.skipped, report.protocol) == (scores.count(None), protocol)
 
 
+def test_an_index_can_be_the_gallery_and_is_left_unchanged():
+    index = Index(on_a_circle(1, 2, 3))
+    given = {"query_ids": [5], "gallery_ids": [-1, 6, 5]}
+    with pytest.raises(InputError, match="junk"):
+        evaluate(on_a_circle(0), index, **given)
+    index.remove(0)
+    assert evaluate(on_a_circle(0), index, **given).mean_ap == 0.5
+
+
 def test_queries_in_several_blocks_score_as_they_do_alone():
     vectors, people = people_vectors(np.random.default_rng(1), 12_500, 4, 16, spread=0.4)
     gallery, ids = vectors[450:], people[450:]

@@ -88,6 +88,7 @@ def test_a_restored_graph_is_used_and_not_rebuilt():
     index = Index(VECTORS)
     invented = (np.arange(600)[:, None] + [1, 2]) % 600
     index.restore_graph(invented)
+    index.prepare(END(1, 2))
     np.testing.assert_array_equal(index.graph(), invented)
     with pytest.raises(InputError, match="cannot have 600"):
         index.restore_graph(invented + 1)

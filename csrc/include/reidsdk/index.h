@@ -60,6 +60,8 @@ class Index {
 
   // Returns the number of the first new row. A NaN, infinite or zero row is refused.
   std::int64_t add(Vectors vectors);
+  // Makes room for this many rows in all, so that adding them in batches copies nothing twice.
+  void reserve(std::int64_t rows);
   // Erases rows, which must be live. The others keep their numbers.
   void remove(std::span<const std::int64_t> rows);
   // The stored form of some rows: of unit length under the cosine, and zero once removed.
@@ -80,7 +82,8 @@ class Index {
   void visit_distances(Vectors queries, const Rerank& rerank,
                        const std::function<void(std::int64_t, const Array<float>&)>& visit) const;
 
-  // Each row's nearest other rows, padded with -1, as far as any re-ranker has needed them.
+  // Each row's nearest other rows, for as many rows and neighbours as re-ranking has needed so far.
+  // A missing or removed neighbour is -1.
   Array<std::int32_t> graph() const;
   // Adopts a saved graph() of the first `rows` rows. A list with a -1 in it is searched again.
   void restore_graph(const std::int32_t* neighbours, std::int64_t rows, std::int64_t columns);

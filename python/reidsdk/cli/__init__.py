@@ -1,11 +1,13 @@
 """The `reidsdk` command. Each module named in COMMANDS defines one function, `command`."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import typer
 
+from reidsdk.cli.console import printable
 from reidsdk.errors import ReidError
 
 COMMANDS = [
@@ -27,6 +29,8 @@ COMMANDS = [
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. What a user can put right is reported without a traceback."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Find a person among other cameras' pictures.")(lambda: None)
     # Loading only the command that was named keeps start-up short.
@@ -35,4 +39,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="reidsdk")
     except (ReidError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit("error: " + "\n".join(map(printable, str(error).split("\n"))))

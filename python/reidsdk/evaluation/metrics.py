@@ -6,6 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.datasets.dataset import JUNK
 from reidsdk.errors import InputError
 from reidsdk.ranking import Index, Rerank
 from reidsdk.ranking.arrays import as_labels, as_vectors
@@ -13,7 +14,6 @@ from reidsdk.ranking.rerank import native_rerank
 
 Protocol = Literal["standard", "same-camera"]
 
-JUNK = "-1"
 MAX_RANK = 50
 
 
@@ -44,7 +44,7 @@ class Report:
 
 def evaluate(
     queries: ArrayLike,
-    gallery: ArrayLike,
+    gallery: ArrayLike | Index,
     *,
     query_ids: ArrayLike,
     gallery_ids: ArrayLike,
@@ -61,27 +61,33 @@ def evaluate(
     The "standard" protocol leaves out a query's own person seen by its own camera, and
     "same-camera" keeps those matches. Gallery rows with the id -1 are junk, and are dropped. Rows
     of people who are never asked for are distractors, and stay.
+
+    An `Index` as the gallery keeps its graph between calls, and its own metric, device and threads.
     """
     if protocol not in get_args(Protocol):
         raise InputError(f'protocol must be "standard" or "same-camera", not {protocol!r}')
     if (query_cameras is None) != (gallery_cameras is None):
         raise InputError("give cameras for both the queries and the gallery, or for neither")
-    asked, rows = as_vectors(queries, "queries"), as_vectors(gallery, "gallery")
+    asked = as_vectors(queries, "queries")
+    index = gallery if isinstance(gallery, Index) else Index(gallery, metric, device, threads)
     asked_ids = as_labels(query_ids, "query_ids", len(asked))
-    row_ids = as_labels(gallery_ids, "gallery_ids", len(rows))
+    row_ids = as_labels(gallery_ids, "gallery_ids", index.rows)
     people = _numbered(asked_ids, row_ids)
     cameras = (np.empty(0, np.int64), np.empty(0, np.int64))
     if query_cameras is not None and gallery_cameras is not None:
         given = _numbered(
             as_labels(query_cameras, "query_cameras", len(asked)),
-            as_labels(gallery_cameras, "gallery_cameras", len(rows)),
+            as_labels(gallery_cameras, "gallery_cameras", index.rows),
         )
         cameras = given if protocol == "standard" else cameras
     if not np.isin(people[0], people[1][row_ids != JUNK]).any():
         raise InputError("no query's person is in the gallery; check that both use the same ids")
 
-    index = Index(rows, metric, device, threads)
-    index.remove(np.flatnonzero(row_ids == JUNK))
+    junk = np.flatnonzero(row_ids == JUNK)
+    if index is not gallery:
+        index.remove(junk)
+    elif index.vectors(junk).any():
+        raise InputError("the index holds junk rows (id -1); remove them from it first")
     first, step, trapezoid, penalty = index.native.scores(
         people[1], cameras[1], asked, people[0], cameras[0], native_rerank(rerank)
     ).T

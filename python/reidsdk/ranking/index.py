@@ -80,6 +80,10 @@ class Index:
         first = self.native.add(rows)
         return np.arange(first, first + rows.shape[0], dtype=np.int64)
 
+    def reserve(self, rows: int) -> None:
+        """Makes room for this many rows in all, so that adding in batches copies nothing twice."""
+        self.native.reserve(as_integer(rows, "rows"))
+
     def remove(self, rows: ArrayLike) -> None:
         """Removes live rows. The others keep their numbers."""
         self.native.remove(as_rows(rows, "rows"))
@@ -114,7 +118,10 @@ class Index:
         return self.native.distances(as_vectors(queries, "queries"), native_rerank(rerank))
 
     def graph(self) -> NDArray[np.int32]:
-        """Each row's nearest other rows, padded with -1, as far as re-ranking has needed them."""
+        """Each row's nearest other rows, for the rows and depth that re-ranking has needed so far.
+
+        A missing or removed neighbour is -1.
+        """
         return self.native.graph()
 
     def restore_graph(self, neighbours: ArrayLike) -> None:

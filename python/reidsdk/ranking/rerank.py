@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -92,6 +92,7 @@ class KReciprocal(_Settings):
     k1: int = 20
     k2: int = 6
     original_weight: float = 0.3
+    pool_queries: ClassVar[bool] = True
 
     @cached_property
     def native(self) -> _core.Rerank:

@@ -1,0 +1,63 @@
+"""Imports point one way, and inference stays light."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import reidsdk
+
+PACKAGE = Path(reidsdk.__file__).parent
+LAYERS = [
+    {"cli", "integrations"},
+    {"deploy"},
+    {"training"},
+    {"gallery", "evaluation"},
+    {"embedding", "ranking", "datasets"},
+    {"card", "_core", "devices", "files", "folders"},
+    {"errors"},
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+
+def imports(module):
+    for node in ast.walk(ast.parse((PACKAGE / module).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{module} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_point_one_way():
+    wrong = []
+    for module in set(MODULES) - {Path("__init__.py")}:
+        own = module.with_suffix("").parts[0]
+        used = {name[1] for name in imports(module) if name[0] == "reidsdk" and len(name) > 1}
+        wrong += [(module, other) for other in used - {own} if DEPTH[other] <= DEPTH[own]]
+    assert not wrong
+
+
+def test_only_training_and_export_import_torch():
+    users = {module for module in MODULES if {"torch", "timm"} & {n[0] for n in imports(module)}}
+    assert {module for module in users if module.parts[0] != "training"} <= {
+        Path("deploy/export.py")
+    }
+
+
+def python(code):
+    return subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_importing_starts_no_thread():
+    assert python("import os, reidsdk; print(len(os.listdir('/proc/self/task')))") == ["1"]
+
+
+def test_the_public_api_loads_nothing_of_training():
+    loaded = python("from reidsdk import *; import sys; Embedder(); print(*sys.modules)")
+    assert "onnxruntime" in loaded
+    assert not {"torch", "timm", "onnx", "onnxscript", "safetensors", "ray"} & set(loaded)
