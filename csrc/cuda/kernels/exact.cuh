@@ -82,7 +82,7 @@ __device__ inline void score_keys(const Metric& metric, int64_t query, const Key
 }
 
 // A block a list.
-__global__ void __launch_bounds__(kThreads) score_lists(const ListProducts job) {
+__global__ void __launch_bounds__(kThreads, 3) score_lists(const ListProducts job) {
   const int64_t start = job.lists.starts[blockIdx.x];
   sum_list(
       job.a, blockIdx.x, job.b, false, job.lists.starts[blockIdx.x + 1] - start,
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kThreads) score_lists(const ListProducts job) 
 }
 
 // A block a query.
-__global__ void __launch_bounds__(kThreads) score_candidates(const ScoreCandidates job) {
+__global__ void __launch_bounds__(kThreads, 3) score_candidates(const ScoreCandidates job) {
   const int64_t query = blockIdx.x;
   score_keys(job.metric, query, job.found.keys + query * job.found.stride, job.found.counts[query],
              job.to + job.starts[query]);

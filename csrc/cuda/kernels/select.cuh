@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kThreads) set_thresholds(const Threshold job) 
 
 // The k candidates with the least bounds are scored first. The furthest of them is a threshold with
 // no slack in it, and of the rest only those whose bounds reach it are scored.
-__global__ void __launch_bounds__(kThreads) rescore(const Rescore job) {
+__global__ void __launch_bounds__(kThreads, 3) rescore(const Rescore job) {
   __shared__ unsigned furthest;
   __shared__ int survivors;
   const int64_t query = blockIdx.x;
