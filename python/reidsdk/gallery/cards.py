@@ -1,0 +1,69 @@
+"""Putting a fitted threshold in a model file's card."""
+
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from reidsdk.card import ModelCard, Threshold
+from reidsdk.embedding.model_file import STARTER, read_card, write_card
+from reidsdk.embedding.tensorrt_file import is_engine, read_engine, write_engine
+from reidsdk.errors import InputError, ModelError
+from reidsdk.files import replacing
+
+
+def store_threshold(
+    model: str | os.PathLike[str],
+    threshold: Threshold,
+    output: str | os.PathLike[str] | None = None,
+) -> Path:
+    """Writes a model or engine with `threshold` in its card, to the path that it returns.
+
+    It takes the place of any threshold for the same rate and gallery size. The fingerprint stays,
+    so galleries open as before.
+    """
+    target = destination(model, output)
+    if is_engine(model):
+        header, plan = read_engine(model)
+        write_engine(target, replace(header, card=_with(header.card, threshold)), bytes(plan))
+    else:
+        with replacing(target) as partial:
+            shutil.copyfile(model, partial)
+            write_card(partial, _with(read_card(model), threshold))
+            if target.exists():
+                shutil.copymode(target, partial)
+    return target
+
+
+def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> Path:
+    """`output`, or else the model itself. The packaged starter is copied to the current folder."""
+    source, starter = Path(model), STARTER.resolve()
+    if output is None and source.resolve() == starter:
+        output = STARTER.name
+        if Path(output).exists():
+            raise InputError(
+                f"{output} exists; add to its thresholds with --model {output}, or give another "
+                "name with --output"
+            )
+    target = source if output is None else Path(output)
+    if target.resolve() == starter:
+        raise InputError(f"{target} is part of the installed package; give another --output")
+    if target.exists() and _kind(target) != _kind(source):
+        raise InputError(f"{target} exists, and is not a copy of {source}; give another --output")
+    return target
+
+
+def _kind(path: Path) -> tuple[bool, str, str] | None:
+    try:
+        card = read_engine(path)[0].card if is_engine(path) else read_card(path)
+    except ModelError:
+        return None
+    return is_engine(path), card.fingerprint, card.precision
+
+
+def _with(card: ModelCard, threshold: Threshold) -> ModelCard:
+    def purpose(each: Threshold) -> tuple[int, float]:
+        return each.gallery_size, each.false_match_rate
+
+    others = [each for each in card.thresholds if purpose(each) != purpose(threshold)]
+    return replace(card, thresholds=tuple(sorted([*others, threshold], key=purpose)))

@@ -1,0 +1,125 @@
+"""The SQLite connection under a gallery: private, durable, and erasing what it deletes."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from reidsdk.errors import GalleryError
+
+IN_MEMORY = ":memory:"
+PAGE_SIZE = 8192
+
+_ADVICE = {
+    sqlite3.SQLITE_BUSY: "another process kept it locked; try again, or give a longer timeout",
+    sqlite3.SQLITE_CANTOPEN: "check the path, and the permissions of the file and its folder",
+    sqlite3.SQLITE_CORRUPT: "the file is damaged; restore it from a backup, or index again",
+    sqlite3.SQLITE_FULL: "nothing was changed; free some space and try again",
+    sqlite3.SQLITE_IOERR: "check the disk and its free space",
+    sqlite3.SQLITE_NOTADB: "it is not a gallery, or it is damaged",
+    sqlite3.SQLITE_READONLY: "changing it needs write access to the file and to its folder",
+}
+
+
+class Database:
+    """One connection, for one thread at a time. Every failure is a `GalleryError`."""
+
+    def __init__(self, path: str, *, create: bool, timeout: float) -> None:
+        self.path = path
+        self._file = None if path == IN_MEMORY else Path(path).absolute()
+        with self.reporting():
+            if self._file and not self._file.exists():
+                if not create:
+                    raise GalleryError(f"{path}: no such gallery; give an embedder to create it")
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                # SQLite would let everybody read it. The journal copies this mode.
+                with suppress(FileExistsError):
+                    os.close(os.open(self._file.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
+            self._opened = self._file.stat() if self._file else None
+            self._connection = sqlite3.connect(
+                f"{self._file.as_uri()}?mode=rw" if self._file else IN_MEMORY,
+                timeout=timeout,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
+            )
+        self.execute = self._connection.execute
+        self.close = self._connection.close
+
+    def value(self, statement: str, *parameters: object) -> Any:
+        """The first value that a statement gives."""
+        return self.execute(statement, parameters).fetchall()[0][0]
+
+    def lay_out(self) -> None:
+        """Settles what cannot change once a file has tables."""
+        if self._file:
+            self._file.chmod(0o600)
+        self.execute(f"PRAGMA page_size = {PAGE_SIZE}")
+        # A write that is rolled back leaves its bytes on the free pages that it took, out of
+        # secure_delete's reach. With auto_vacuum, no commit leaves a free page.
+        self.execute("PRAGMA auto_vacuum = FULL")
+
+    def configure(self) -> None:
+        """Sets what holds for this connection alone."""
+        for setting in (
+            # A write-ahead log would keep deleted pages until some later checkpoint.
+            "journal_mode = DELETE",
+            "synchronous = EXTRA",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            "temp_store = MEMORY",
+            "trusted_schema = OFF",
+            "cell_size_check = ON",
+        ):
+            self.execute(f"PRAGMA {setting}").fetchall()
+
+    def version(self) -> int:
+        """A number that changes when another connection commits."""
+        with self.reporting():
+            if (
+                self._file
+                and self._opened
+                and not os.path.samestat(self._file.stat(), self._opened)
+            ):
+                raise GalleryError(f"{self.path}: another file has replaced it; open it again")
+            return int(self.value("PRAGMA data_version"))
+
+    def has_leftovers(self) -> bool:
+        """Whether a killed writer left pages past the end or in a journal. A commit clears both."""
+        if self._file is None:
+            return False
+        size = self.value("PRAGMA page_count") * self.value("PRAGMA page_size")
+        journal = Path(f"{self._file.resolve()}-journal")
+        return bool(self._file.stat().st_size > size or journal.exists())
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        """Commits if the block succeeds, and otherwise changes nothing."""
+        with self.reporting():
+            try:
+                self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                yield
+                self.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Turns SQLite's errors and the system's into ours."""
+        try:
+            yield
+        except sqlite3.Error as error:
+            advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+            raise GalleryError(
+                f"{self.path}: {error}: {advice or _ADVICE[sqlite3.SQLITE_CORRUPT]}"
+            ) from error
+        except UnicodeDecodeError as error:  # SQLite's message quoted a damaged schema.
+            raise self.damaged("its tables cannot be read") from error
+        except OSError as error:
+            raise GalleryError(f"{self.path}: {error.strerror}") from error
+
+    def damaged(self, how: str) -> GalleryError:
+        """The error for a file that SQLite reads but that is not what was written."""
+        return GalleryError(f"{self.path}: {how}: {_ADVICE[sqlite3.SQLITE_CORRUPT]}")

@@ -1,0 +1,177 @@
+"""Keeps a mirror equal to its file, among threads and other processes."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.card import ModelCard
+from reidsdk.errors import GalleryError
+from reidsdk.gallery.database import Database
+from reidsdk.gallery.locks import SharedLock
+from reidsdk.gallery.mirror import Mirror
+from reidsdk.gallery.segments import Graph
+from reidsdk.gallery.store import Store
+from reidsdk.gallery.table import Table
+from reidsdk.ranking import Index
+
+
+class Replica:
+    """The file is the truth. A change is committed there first, and then applied in memory.
+
+    `_filing` guards the connection, and is taken before `_memory`, which guards the mirror. The
+    mirror is None while it is being changed, so one that an error left half done is read anew.
+    """
+
+    def __init__(
+        self, path: str, card: ModelCard | None, new_index: Callable[[int], Index], timeout: float
+    ) -> None:
+        self._database = Database(path, create=card is not None, timeout=timeout)
+        self._new_index = new_index
+        self._process = os.getpid()
+        self._filing = threading.Lock()
+        self._memory = SharedLock()
+        self._mirror: Mirror | None = None
+        self._version: int | None = None
+        self._sole_writer = False
+        self._closed = False
+        self._reranked = False
+        try:
+            self.store = Store(self._database, card)
+            self._refresh()
+        except BaseException:
+            self._database.close()
+            raise
+
+    @contextmanager
+    def reading(self, *, graph: bool = False) -> Iterator[Mirror]:
+        """A mirror that holds every change acknowledged so far, by any process."""
+        while True:
+            self._refresh()
+            with self._memory.shared():
+                if mirror := self._mirror:
+                    if graph:
+                        mirror.restore_graph()
+                        self._reranked = True
+                    yield mirror
+                    return
+
+    def change(
+        self,
+        select: Callable[[Table], NDArray[np.intp]],
+        added: tuple[NDArray[np.object_], NDArray[np.float32]] | None = None,
+    ) -> int:
+        """Erases the selected rows and adds entries, all or nothing. Returns the rows erased."""
+        self._check_usable()
+        store, segment = self.store, None
+        with self._filing:
+            with self._writing() as mirror:
+                rows = np.unique(select(mirror.table))
+                if not (rows.size or added or self._database.has_leftovers()):
+                    return 0
+                store.header.revision += 1
+                store.erase(mirror.table.serials[rows])
+                if added:
+                    segment = store.append(*added)
+                store.write_header()
+            with self._changing(mirror):
+                mirror.apply(rows, segment)
+                mirror.revision = store.header.revision
+        return len(rows)
+
+    def draw_numbers(self, count: int) -> range:
+        """Whole numbers from 1 that this file has never given out."""
+        self._check_usable()
+        with self._filing, self._writing():
+            self.store.header.identities += count
+            self.store.write_header()
+            return range(self.store.header.identities - count + 1, self.store.header.identities + 1)
+
+    def save_graph(self) -> None:
+        """Stores the neighbour graph, unless the file has that very one."""
+        with self._filing, self._writing() as mirror:
+            graph, saved = mirror.graph(), self.store.read_graph()
+            if not (graph and saved and all(map(np.array_equal, graph, saved))):
+                self.store.write_graph(graph)
+
+    def close(self) -> None:
+        """Waits for the calls under way, and lets go of the file and the memory."""
+        if self._closed or self._process != os.getpid():
+            return
+        try:
+            if self._reranked:
+                # The graph can be built again, so a read-only file or a full disk loses nothing.
+                with suppress(GalleryError):
+                    self.save_graph()
+        finally:
+            with self._filing, self._memory.exclusive():
+                self._closed, self._mirror = True, None
+                self._database.close()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise GalleryError(f"{self._database.path}: the gallery is closed; open it again")
+        if self._process != os.getpid():
+            raise GalleryError(
+                f"{self._database.path}: it was opened before a fork; open it again in this process"
+            )
+
+    def _refresh(self) -> None:
+        self._check_usable()
+        # While a thread here holds the file's write lock nobody else can commit, so a search need
+        # not wait for the disk to learn that.
+        while not self._sole_writer:
+            if self._filing.acquire(timeout=0.0005):
+                try:
+                    self._check_usable()
+                    if self._mirror is None or self._database.version() != self._version:
+                        with self._database.transaction(write=False):
+                            if (mirror := self._catch_up()).worn:
+                                self._load(mirror.graph())
+                finally:
+                    self._filing.release()
+                return
+
+    @contextmanager
+    def _writing(self) -> Iterator[Mirror]:
+        self._check_usable()
+        try:
+            with self._database.transaction(write=True):
+                mirror = self._catch_up()
+                self._sole_writer = True
+                if mirror.worn:
+                    mirror = self._load(mirror.graph())
+                    if self._reranked:
+                        self.store.write_graph(mirror.graph())
+                # Ctrl-C may come between commit and mirror: the next read compares revisions.
+                self._version = None
+                yield mirror
+        finally:
+            self._sole_writer = False
+
+    @contextmanager
+    def _changing(self, mirror: Mirror) -> Iterator[None]:
+        with self._memory.exclusive():
+            self._mirror = None
+            yield
+            self._mirror = mirror
+
+    def _catch_up(self) -> Mirror:
+        self.store.read_header()
+        version, mirror = self._database.version(), self._mirror
+        if mirror is None or mirror.revision > self.store.header.revision:
+            mirror = self._load(self.store.read_graph())
+        elif mirror.revision != self.store.header.revision:
+            with self._changing(mirror):
+                mirror.catch_up(self.store)
+        self._version = version
+        return mirror
+
+    def _load(self, graph: Graph | None) -> Mirror:
+        mirror = Mirror(self._new_index(self.store.header.dimension), graph)
+        mirror.catch_up(self.store)
+        self._mirror = mirror
+        return mirror

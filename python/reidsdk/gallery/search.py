@@ -1,0 +1,122 @@
+"""Searching a mirror: filters, grouping, and hits in place of row numbers."""
+
+from functools import partial
+from numbers import Integral
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reidsdk.errors import InputError
+from reidsdk.gallery.entries import (
+    CAMERA,
+    KEY,
+    PERSON,
+    TIME,
+    TRACK,
+    Between,
+    Hit,
+    Names,
+    as_names,
+    as_window,
+)
+from reidsdk.gallery.mirror import Mirror
+from reidsdk.gallery.table import Table
+from reidsdk.ranking import END, KReciprocal, Matches, Rerank
+
+GroupBy: TypeAlias = Literal["person", "track"]
+
+_GROUPS = {"person": PERSON, "track": TRACK}
+_FIRST_DEPTH = 16
+_MAX_MATCHES = 2**22
+_new_hit = partial(tuple.__new__, Hit)
+
+
+def allowed(table: Table, cameras: Names, between: Between | None) -> NDArray[np.bool_] | None:
+    """The rows that pass the filters, or None if there are no filters."""
+    if cameras is None and between is None:
+        return None
+    mask = table.alive.copy()
+    if cameras is not None:
+        mask &= table.having(CAMERA, as_names(cameras, "camera"))
+    if between is not None:
+        start, end = as_window(between)
+        mask &= (table.times >= start) & (table.times < end)
+    return mask
+
+
+def best_entries(
+    mirror: Mirror,
+    queries: ArrayLike,
+    k: int,
+    rerank: Rerank,
+    allow: NDArray[np.bool_] | None,
+) -> list[list[Hit]]:
+    """Each query's k best entries."""
+    found = mirror.index.search(queries, k, rerank=rerank, allow=allow)
+    hits = _hits(mirror.table, found, slice(None), slice(None))
+    count, width = found.indices.shape
+    return [hits[query * width : (query + 1) * width] for query in range(count)]
+
+
+def best_groups(
+    mirror: Mirror,
+    queries: ArrayLike,
+    k: int,
+    rerank: Rerank,
+    allow: NDArray[np.bool_] | None,
+    group_by: GroupBy,
+) -> list[list[Hit]]:
+    """The best entry of each of a query's k best groups, searching deeper until there are k."""
+    if group_by not in _GROUPS:
+        raise InputError(f"group_by is {group_by!r}; give 'person', 'track' or None")
+    if not (isinstance(k, Integral) and k >= 1):
+        raise InputError(f"k is {k!r}; give a whole number, 1 or more")
+    table, index = mirror.table, mirror.index
+    groups = table.groups(_GROUPS[group_by])
+    present = np.zeros(table.rows, np.bool_)
+    present[groups[table.alive if allow is None else allow]] = True
+    k = min(k, np.count_nonzero(present))
+    depth = max(1, min(k * _FIRST_DEPTH, len(index)))
+    results: dict[int, list[Hit]] = {}
+
+    def collect(numbers: NDArray[np.intp], found: Matches) -> None:
+        for at, number in enumerate(numbers.tolist()):
+            firsts = np.unique(groups[found.indices[at]], return_index=True)[1]
+            if len(firsts) >= k:
+                results[number] = _hits(table, found, at, np.sort(firsts)[:k])
+
+    found = index.search(queries, depth, rerank=rerank, allow=allow)
+    numbers = np.arange(len(found.indices))
+    collect(numbers, found)
+    # Pooled queries shape each other's results, so they cannot be searched again apart.
+    pooled = isinstance(rerank, KReciprocal) or (isinstance(rerank, END) and rerank.pool_queries)
+    apart = isinstance(queries, np.ndarray) and not pooled
+    while len(results) < len(numbers):
+        depth = min(4 * depth, len(index))
+        if apart and len(numbers) > 1:
+            short = np.setdiff1d(numbers, list(results))
+            for part in np.array_split(
+                short, min(len(short), len(short) * depth // _MAX_MATCHES + 1)
+            ):
+                again = np.asarray(queries)[part]
+                collect(part, index.search(again, depth, rerank=rerank, allow=allow))
+        else:
+            collect(numbers, index.search(queries, depth, rerank=rerank, allow=allow))
+    return [results[number] for number in numbers.tolist()]
+
+
+def _hits(
+    table: Table, found: Matches, queries: slice | int, ranks: slice | NDArray[np.intp]
+) -> list[Hit]:
+    labels = table.labels.take(found.indices[queries, ranks].ravel(), axis=0).T.tolist()
+    fields = (
+        labels[KEY],
+        found.similarities[queries, ranks].ravel().tolist(),
+        found.distances[queries, ranks].ravel().tolist(),
+        labels[PERSON],
+        labels[CAMERA],
+        labels[TIME],
+        labels[TRACK],
+    )
+    return list(map(_new_hit, zip(*fields, strict=True)))

@@ -1,0 +1,207 @@
+"""Thresholds that mean "same person", at a chosen rate of false matches per search."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reidsdk.card import ModelCard, Threshold
+from reidsdk.errors import InputError
+from reidsdk.gallery.entries import Name, as_names, as_vectors, listed
+from reidsdk.ranking import Index
+
+# Crops of two look-alikes match again and again, so evidence is counted in pairs of people.
+MIN_PAIRS = 10
+MAX_QUERIES = 20_000
+_BINS = 2**17
+_BLOCK_SCORES = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The best cosine that a search finds, for a stranger and for a person who is in the gallery.
+
+    `strangers` and `known` are the shares of searches in equal bins from -1 to 1. `rate_scale` is
+    how many times larger the gallery is than the sample. `evidence` is the highest bin that
+    `MIN_PAIRS` pairs of different people reach.
+    """
+
+    gallery_size: int
+    crops: int
+    people: int
+    rate_scale: float
+    evidence: int
+    strangers: NDArray[np.float64] = field(repr=False)
+    known: NDArray[np.float64] = field(repr=False)
+
+    @property
+    def lowest_rate(self) -> float:
+        """The lowest false-match rate that the sample can support."""
+        return float(_tail(self.strangers)[self.evidence] * self.rate_scale)
+
+    def threshold(self, false_match_rate: float = 0.01) -> Threshold:
+        """The lowest cosine that a stranger reaches in at most this share of searches."""
+        check_rate(false_match_rate)
+        if false_match_rate < self.lowest_rate:
+            lowest = _rounded_up(self.lowest_rate)
+            raise InputError(
+                f"{self.crops:,} crops of {self.people:,} people are too few for a false-match "
+                f"rate of {false_match_rate:g} in a gallery of {self.gallery_size:,}: under "
+                f"{MIN_PAIRS} pairs of people would match falsely. Label more people, or ask for "
+                + (f"a rate of {lowest:g} or more, or " if lowest < 1 else "")
+                + "a smaller gallery"
+            )
+        first = np.count_nonzero(_tail(self.strangers) * self.rate_scale > false_match_rate)
+        return Threshold(
+            similarity=2 * int(first) / _BINS - 1,
+            false_match_rate=float(false_match_rate),
+            gallery_size=self.gallery_size,
+            true_match_rate=min(1.0, float(self.known[first:].sum())),
+        )
+
+
+def measure_scores(
+    vectors: ArrayLike,
+    people: Iterable[Name],
+    *,
+    gallery_size: int,
+    cameras: Iterable[Name | None] | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Scores:
+    """Searches for each labelled crop among the others, as a stranger and as a known person.
+
+    A stranger meets `gallery_size` crops of other people, drawn at random; the average over all
+    such draws is exact. A known person meets their own crops, from other cameras if there are any.
+    The model must not have been trained on these people.
+    """
+    _check_size(gallery_size)
+    person = np.unique(as_names(people, "person"), return_inverse=True)[1]
+    rows = as_vectors(vectors, len(person), None)
+    camera = _camera_codes(cameras, len(person))
+    sizes = np.bincount(person)
+    if math.comb(len(sizes), 2) < MIN_PAIRS or sizes.max() < 2:
+        raise InputError(
+            f"{len(person):,} crops of {len(sizes):,} people are too few for a threshold; label "
+            "five people at the very least, with several crops of each"
+        )
+    order = np.argsort(person, kind="stable")
+    rows, person, camera = rows[order], person[order], camera[order]
+    starts = np.concatenate([[0], np.cumsum(sizes)])
+    queries = np.linspace(0, len(rows) - 1, min(len(rows), MAX_QUERIES)).round().astype(np.int64)
+
+    @cache
+    def chances(others: int) -> NDArray[np.float64]:
+        return _chance_of_being_best(others, min(gallery_size, others))
+
+    index = Index(rows, threads=threads)
+    strangers, known = np.zeros(_BINS), np.zeros(_BINS)
+    pairs: dict[tuple[int, int], float] = {}
+    step = max(1, _BLOCK_SCORES // len(rows))
+    for at in range(0, len(queries), step):
+        block = queries[at : at + step]
+        for query, distances in zip(block, index.distances(rows[block]), strict=True):
+            who = int(person[query])
+            own = slice(starts[who], starts[who + 1])
+            mates = np.arange(own.start, own.stop) != query
+            if (elsewhere := camera[own] != camera[query]).any():
+                mates = elsewhere
+            if mates.any():
+                known[_bin(distances[own][mates].min())] += 1
+            distances[own] = np.inf
+            weights = chances(len(rows) - int(sizes[who]))
+            nearest = np.sort(np.partition(distances, len(weights) - 1)[: len(weights)])
+            np.add.at(strangers, _bin(nearest), weights)
+            pairs = _closest_pairs(pairs, who, person, distances)
+        if progress:
+            progress(at + len(block), len(queries))
+
+    # A gallery n times the sample is n galleries of its size, so at most n times as many match.
+    scale = np.maximum(1, gallery_size / (len(rows) - sizes[person[queries]])).mean()
+    return Scores(
+        gallery_size=int(gallery_size),
+        crops=len(rows),
+        people=len(sizes),
+        rate_scale=float(scale),
+        evidence=int(_bin(max(pairs.values()))),
+        strangers=strangers / strangers.sum(),
+        known=known / max(1, known.sum()),
+    )
+
+
+def threshold_for(card: ModelCard, gallery_size: int, false_match_rate: float = 0.01) -> Threshold:
+    """The lowest of a card's thresholds that keeps to a rate in a gallery of this size."""
+    check_rate(false_match_rate)
+    fitting = [
+        each
+        for each in card.thresholds
+        if each.false_match_rate * max(1, gallery_size / each.gallery_size) <= false_match_rate
+    ]
+    if not fitting:
+        raise InputError(
+            f"the model {card.name!r} has no threshold for a false-match rate of "
+            f"{false_match_rate:g} in a gallery of {gallery_size:,}; fit one on crops from your "
+            f"cameras: reidsdk threshold DATA --rate {false_match_rate:g} --gallery-size "
+            f"{max(1, gallery_size)}"
+        )
+    return min(fitting, key=lambda each: each.similarity)
+
+
+def _chance_of_being_best(others: int, drawn: int) -> NDArray[np.float64]:
+    """For j = 0, 1, ...: the chance that the j-th nearest of `others` is the nearest one drawn."""
+    j = np.arange(others - drawn + 1)
+    passed = np.concatenate([[1], np.cumprod(1 - drawn / (others - j[:-1]))])
+    chances: NDArray[np.float64] = (passed * drawn / (others - j))[passed > 1e-6]
+    return chances
+
+
+def _closest_pairs(
+    pairs: dict[tuple[int, int], float],
+    who: int,
+    person: NDArray[np.intp],
+    distances: NDArray[np.float32],
+) -> dict[tuple[int, int], float]:
+    """Keeps the `MIN_PAIRS` pairs of people with the least distance between any two crops."""
+    limit = max(pairs.values()) if len(pairs) == MIN_PAIRS else np.inf
+    for row in np.flatnonzero(distances < limit).tolist():
+        pair = (min(who, int(person[row])), max(who, int(person[row])))
+        pairs[pair] = min(pairs.get(pair, np.inf), float(distances[row]))
+    return dict(heapq.nsmallest(MIN_PAIRS, pairs.items(), key=lambda item: item[1]))
+
+
+def _camera_codes(cameras: Iterable[Name | None] | None, count: int) -> NDArray[np.intp]:
+    given = [None] * count if cameras is None else listed(cameras)
+    if len(given) != count:
+        raise InputError(f"{len(given)} cameras for {count} crops; give one for each, or none")
+    names = as_names(["" if each is None else each for each in given], "camera")
+    return np.unique(names, return_inverse=True)[1]
+
+
+def _bin(distances: ArrayLike) -> NDArray[np.intp]:
+    places = (2 - np.asarray(distances, np.float64)) * (_BINS / 2)
+    return np.asarray(np.clip(places, 0, _BINS - 1), np.intp)
+
+
+def _tail(shares: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.cumsum(shares[::-1])[::-1]
+
+
+def _rounded_up(value: float) -> float:
+    unit = 10.0 ** (math.floor(math.log10(value)) - 1)
+    return (math.floor(value / unit) + 1) * unit
+
+
+def check_rate(rate: object) -> None:
+    """Refuses what is not a false-match rate."""
+    if not (isinstance(rate, Real) and 0 < float(rate) < 1):
+        raise InputError(f"the false-match rate is {rate!r}; give a share, such as 0.01 for 1 %")
+
+
+def _check_size(size: object) -> None:
+    if not (isinstance(size, Integral) and int(size) >= 1):
+        raise InputError(f"the gallery size is {size!r}; give the number of entries, 1 or more")

@@ -1,0 +1,202 @@
+from datetime import UTC, datetime, timedelta, timezone
+from pathlib import Path
+from time import time as now
+
+import numpy as np
+import pytest
+
+from gallery_support import card, keys, vectors
+from reidsdk import END, Gallery, Index, KReciprocal
+from reidsdk.card import Threshold
+from reidsdk.errors import GalleryError, InputError
+from reidsdk.gallery import Entry
+
+RERANKS = [None, END(2, 3, 1), END(2, 3, 1, pool_queries=True), KReciprocal(6, 2), "auto"]
+ROWS, QUERIES = vectors(300), vectors(7, seed=1)
+NUMBERS = np.arange(300)
+
+
+@pytest.fixture
+def empty():
+    with Gallery(":memory:", card()) as gallery:
+        yield gallery
+
+
+@pytest.fixture
+def gallery(empty):
+    empty.add(NUMBERS, ROWS, NUMBERS % 11, NUMBERS % 3, NUMBERS, track=NUMBERS % 5)
+    return empty
+
+
+def test_hits_are_the_nearest_by_cosine_and_carry_their_labels(gallery):
+    units = [each / np.linalg.norm(each, axis=1, keepdims=True) for each in (QUERIES, ROWS)]
+    for hits, cosines in zip(gallery.search(QUERIES, 5), units[0] @ units[1].T, strict=True):
+        for hit, row in zip(hits, np.argsort(-cosines)[:5], strict=True):
+            labels = (str(row), str(row % 11), str(row % 3), row, str(row % 5))
+            assert (hit.key, hit.person, hit.camera, hit.time, hit.track) == labels
+            assert (hit.similarity, hit.distance) == pytest.approx(
+                (cosines[row], 1 - cosines[row]), abs=1e-5
+            )
+
+
+@pytest.mark.parametrize("rerank", RERANKS, ids=repr)
+def test_filters_choose_the_results_before_top_k(gallery, rerank):
+    allow = (NUMBERS % 3 != 1) & (NUMBERS >= 40) & (NUMBERS < 60)
+    expected = Index(ROWS).search(QUERIES, 8, rerank, allow).indices.astype(str).tolist()
+    found = gallery.search(QUERIES, 8, rerank, cameras=["0", 2, "absent"], between=(40, 60))
+    assert keys(found) == expected
+
+
+def test_filters_may_be_open_or_match_nothing(gallery):
+    assert len(gallery.search(QUERIES[0], 999, between=(None, 10))[0]) == 10
+    assert len(gallery.search(QUERIES[0], 999, between=(290, None))[0]) == 10
+    assert len(gallery.search(QUERIES[0], 999, cameras="1")[0]) == 100
+    assert gallery.search(QUERIES[:2], cameras=[]) == [[], []]
+    assert gallery.search(QUERIES[:2], cameras="9", group_by="person") == [[], []]
+    assert gallery.cameras() == ["0", "1", "2"]
+
+
+def test_a_filter_may_name_many_cameras(empty):
+    empty.add(NUMBERS, ROWS, camera=NUMBERS)
+    assert set(keys(empty.search(QUERIES[0], 99, cameras=range(40)))[0]) == set(map(str, range(40)))
+
+
+@pytest.mark.parametrize("rerank", RERANKS, ids=repr)
+@pytest.mark.parametrize("group_by", ["person", "track"])
+def test_grouping_keeps_each_groups_best_however_deep_it_lies(gallery, rerank, group_by):
+    crowd = QUERIES[0] + 0.01 * vectors(200, seed=2)
+    gallery.add(range(1000, 1200), crowd, person="crowd", camera="0", track="crowd")
+    gallery.add(["a", "b"], QUERIES[1] + 0.01 * vectors(2))
+
+    def group(hit):
+        name = getattr(hit, group_by)
+        return hit if name is None else name if group_by == "person" else (hit.camera, name)
+
+    expected = []
+    for hits in gallery.search(QUERIES, len(gallery), rerank):
+        best = {}
+        for hit in hits:
+            best.setdefault(group(hit), hit)
+        expected.append(list(best.values()))
+    assert gallery.search(QUERIES, 3, rerank, group_by=group_by) == [e[:3] for e in expected]
+    assert gallery.search(QUERIES, 99, rerank, group_by=group_by) == expected
+
+
+@pytest.mark.parametrize("rerank", RERANKS, ids=repr)
+def test_a_threshold_applies_to_the_plain_cosine(gallery, rerank):
+    everything = gallery.search(QUERIES, 20, rerank)
+    expected = [[hit for hit in hits if hit.similarity >= 0.55] for hits in everything]
+    assert 0 < sum(map(len, expected)) < 140
+    assert gallery.search(QUERIES, 20, rerank, threshold=Threshold(0.55, 0.01, 300, 1)) == expected
+    assert gallery.search(QUERIES[0], rerank=rerank, threshold=0.999) == [[]]
+
+
+@pytest.mark.parametrize("rerank", RERANKS, ids=repr)
+def test_an_empty_gallery_finds_nobody(empty, rerank):
+    empty.add([], [])
+    assert empty.search(QUERIES[:2], rerank=rerank) == [[], []]
+    assert empty.search(QUERIES[0], rerank=rerank, group_by="track") == [[]]
+
+
+def test_adding_a_key_again_replaces_its_entry(gallery):
+    gallery.add("7", QUERIES[0], person="Ada", time=5, stamp="v2")
+    assert len(gallery) == 300
+    assert gallery.entries("7") == [Entry("7", "Ada", None, 5.0, None, "v2")]
+    assert gallery.search(QUERIES[0])[0][0].key == "7"
+    assert gallery.search(ROWS[7])[0][0].similarity < 0.99
+
+
+def test_removal_by_key_person_and_time(gallery):
+    assert gallery.remove(["299", "299", "absent"]) == 1
+    assert gallery.remove(person=3) == 27
+    assert gallery.expire(before=100) == 91
+    left = [str(row) for row in range(100, 299) if row % 11 != 3]
+    assert [entry.key for entry in gallery.entries()] == left
+    assert "100" in gallery
+    assert "99" not in gallery
+
+
+def test_an_entry_given_no_time_still_expires(empty):
+    empty.add("a", ROWS[0])
+    assert empty.expire(before=now() - 60) == 0
+    assert empty.expire(before=now() + 60) == 1
+
+
+def test_times_may_be_in_any_zone(empty):
+    noon = datetime(2026, 5, 1, 12, tzinfo=UTC)
+    empty.add("a", ROWS[0], time=noon.astimezone(timezone(timedelta(hours=9))))
+    assert empty.entries()[0].time == noon.timestamp()
+    assert keys(empty.search(ROWS[0], between=(noon, noon + timedelta(seconds=1)))) == [["a"]]
+
+
+def test_names_stay_the_text_they_were(tmp_path):
+    names = ["007", "7", "", "é\0'; DROP TABLE segments; --", "\udcff.jpg", "人"]
+    with Gallery(tmp_path / "a #?%.db", card()) as gallery:
+        gallery.add(names, ROWS[:6], person=names)
+        gallery.add(Path("x.jpg"), ROWS[6], track=np.float32(3))
+    with Gallery(tmp_path / "a #?%.db") as gallery:
+        assert [entry.key for entry in gallery.entries()] == [*names, "x.jpg"]
+        assert gallery.entries("x.jpg")[0].track == "3"
+        assert gallery.remove(person="007") == 1
+
+
+def spoiled(value):
+    rows = ROWS[:2].astype(np.float64)
+    rows[1] = value
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"vectors": spoiled(np.nan)}, "vector 1 is zero, NaN"),
+        ({"vectors": spoiled(0)}, "vector 1"),
+        ({"vectors": spoiled(1e300)}, "vector 1"),
+        ({"vectors": ROWS[:3]}, r"\(3, 16\), where \(2, 16\)"),
+        ({"vectors": vectors(2, 8)}, r"\(2, 8\)"),
+        ({"vectors": ["a", "b"]}, "numbers"),
+        ({"keys": ["1", 1]}, "'1' is given twice"),
+        ({"keys": ["1", None]}, "key must be text"),
+        ({"keys": ["1", "x" * 5000]}, "limit is 4,096"),
+        ({"person": ["one"]}, "1 values of person for 2 keys"),
+        ({"person": {"one"}}, "1 values of person for 2 keys"),
+        ({"camera": 1.5}, "1.5"),
+        ({"time": datetime(2026, 1, 1)}, "time zone"),
+        ({"time": 1.8e12}, "milliseconds"),
+        ({"time": [1, float("nan")]}, "nan"),
+        ({"time": "today"}, "'today'"),
+    ],
+)
+def test_a_bad_add_changes_nothing(gallery, change, message):
+    before = gallery.entries()
+    with pytest.raises(InputError, match=message):
+        gallery.add(**{"keys": ["1", "new"], "vectors": ROWS[:2]} | change)
+    assert gallery.entries() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"between": (5, 1)}, "after its end"),
+        ({"between": 5}, "start, end"),
+        ({"group_by": "camera"}, "'camera'"),
+        ({"group_by": "person", "k": 0}, "k"),
+        ({"threshold": 70}, "cosine"),
+        ({"rerank": "best"}, "'best'"),
+    ],
+)
+def test_a_bad_search_is_refused(gallery, options, message):
+    with pytest.raises(InputError, match=message):
+        gallery.search(QUERIES, **options)
+
+
+def test_other_mistakes_are_named(gallery):
+    with pytest.raises(InputError, match="either keys or person"):
+        gallery.remove()
+    with pytest.raises(InputError, match="no key 'absent'"):
+        gallery.vectors(["1", "absent"])
+    gallery.close()
+    with pytest.raises(GalleryError, match="closed"):
+        gallery.search(QUERIES)
+    with pytest.raises(GalleryError, match="closed"):
+        gallery.add("a", ROWS[0])

@@ -1,0 +1,121 @@
+"""Threads that share a gallery, and processes that share its file."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from gallery_support import card, keys, vectors
+from reidsdk import END, Gallery
+from reidsdk.errors import GalleryError
+
+ROWS = vectors(40)
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    with Gallery(tmp_path / "site.db", card(), threads=1) as gallery:
+        gallery.add(range(40), ROWS, time=0)
+        yield gallery
+
+
+def test_another_processs_changes_are_seen_at_once(gallery):
+    code = """
+import sys, reidsdk
+gallery = reidsdk.Gallery(sys.argv[1])
+gallery.add("theirs", gallery.vectors("3"))
+gallery.remove("3")
+"""
+    assert keys(gallery.search(ROWS[3], 1)) == [["3"]]
+    subprocess.run([sys.executable, "-c", code, gallery.path], check=True)
+    assert keys(gallery.search(ROWS[3], 1)) == [["theirs"]]
+    assert len(gallery) == 40
+
+
+@pytest.mark.parametrize("shared", [True, False], ids=["one gallery", "one file"])
+def test_searches_beside_writers_see_whole_batches_and_never_an_old_one(gallery, shared):
+    acknowledged = [0]
+
+    def write():
+        for step in range(1, 60):  # enough for the index to be rebuilt on the way
+            gallery.add(range(40), vectors(40, seed=step), time=step)
+            acknowledged[0] = step
+
+    def search(reader, rerank):
+        while not writer.done():
+            least = acknowledged[0]
+            (hits,) = reader.search(ROWS[0], 99, rerank)
+            assert len(hits) == 40
+            assert len({hit.time for hit in hits}) == 1
+            assert hits[0].time >= least
+
+    with Gallery(gallery.path, threads=1) as other, ThreadPoolExecutor(3) as pool:
+        writer = pool.submit(write)
+        readers = [pool.submit(search, gallery if shared else other, r) for r in (None, END(2, 2))]
+        for each in (writer, *readers):
+            each.result()
+
+
+def test_a_search_does_not_wait_for_a_commit(gallery, monkeypatch):
+    store, writing, searched = gallery._replica.store, threading.Event(), threading.Event()
+    finish = store.write_header
+
+    def slowly():
+        writing.set()
+        assert searched.wait(60)
+        finish()
+
+    monkeypatch.setattr(store, "write_header", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        removal = pool.submit(gallery.remove, "5")
+        assert writing.wait(60)
+        assert keys(gallery.search(ROWS[5], 1)) == [["5"]]
+        searched.set()
+        assert removal.result() == 1
+    assert "5" not in gallery
+
+
+def test_writers_that_race_to_create_a_file_all_get_in(tmp_path):
+    def write(writer):
+        with Gallery(tmp_path / "new.db", card(), threads=1) as gallery:
+            for step in range(5):
+                gallery.add(f"{writer}-{step}", ROWS[step], person=gallery.new_numbers(1))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    with Gallery(tmp_path / "new.db") as gallery:
+        assert sorted(int(entry.person) for entry in gallery.entries()) == list(range(1, 21))
+
+
+def test_a_file_that_stays_locked_is_refused_clearly(gallery):
+    with Gallery(gallery.path, timeout=0.01) as other:
+        with closing(sqlite3.connect(gallery.path)) as holder:
+            holder.execute("BEGIN EXCLUSIVE")
+            for call in (lambda: other.search(ROWS[0]), lambda: other.remove("1")):
+                with pytest.raises(GalleryError, match="another process kept it locked"):
+                    call()
+        assert other.remove("1") == 1
+
+
+@pytest.mark.skipif(os.name != "posix", reason="an open file cannot be replaced")
+def test_a_replaced_or_deleted_file_is_not_searched(gallery, tmp_path):
+    shutil.copy(gallery.path, tmp_path / "copy.db")
+    (tmp_path / "copy.db").replace(gallery.path)
+    with pytest.raises(GalleryError, match="replaced"):
+        gallery.search(ROWS[0])
+    (tmp_path / "site.db").unlink()
+    with pytest.raises(GalleryError, match="No such file"):
+        gallery.add("a", ROWS[0])
+
+
+def test_a_forked_child_is_told_to_open_the_file_again(gallery, monkeypatch):
+    child = os.getpid() + 1
+    with monkeypatch.context() as patch, pytest.raises(GalleryError, match="fork"):
+        patch.setattr(os, "getpid", lambda: child)
+        gallery.search(ROWS[0])
