@@ -96,7 +96,9 @@ def test_the_file_and_its_journal_are_the_owners_alone(path, monkeypatch, touche
             finish = store.write_header
 
             def look():
-                modes.update({each.name: each.stat().st_mode & 0o777 for each in path.parent.iterdir()})
+                modes.update(
+                    {each.name: each.stat().st_mode & 0o777 for each in path.parent.iterdir()}
+                )
                 finish()
 
             monkeypatch.setattr(store, "write_header", look)
@@ -112,7 +114,9 @@ def test_erased_vectors_and_names_are_not_in_the_file_or_beside_it(path, dimensi
     rows, random = vectors(150, dimension), np.random.default_rng(0)
     with Gallery(path, card(dimension)) as gallery:
         for part in np.array_split(np.arange(150), [1, 2, 3, 5, 40, 41, 90, 147, 149]):
-            gallery.add([f"key-{i}." for i in part], rows[part], [f"name-{i}." for i in part], time=part)
+            gallery.add(
+                [f"key-{i}." for i in part], rows[part], [f"name-{i}." for i in part], time=part
+            )
         gallery.prepare(END(2, 2, 1))
         chosen = random.permutation(np.arange(20, 150))
         gallery.expire(before=20)
@@ -226,7 +230,10 @@ def test_reopening_restores_the_graph_and_searches_only_the_lists_that_changed(p
     monkeypatch.setattr(Index, "restore_graph", lambda i, g: (restored.append(g), restore(i, g)))
     with Gallery(path) as gallery:
         found = gallery.search(rows[:9], rerank=rerank)
-    assert keys(found) == (Index(rows[1:]).search(rows[:9], 10, rerank).indices + 1).astype(str).tolist()
+    assert (
+        keys(found)
+        == (Index(rows[1:]).search(rows[:9], 10, rerank).indices + 1).astype(str).tolist()
+    )
     (lists,) = restored
     assert len(lists) == 199
     assert 0 < (lists < 0).any(axis=1).sum() < 30
