@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption, printable
+from reidsdk.cli.console import JsonFlag, print_json, printable
+from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption
 from reidsdk.cli.tables import print_table
 
 _MATCHES = 5

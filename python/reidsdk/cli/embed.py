@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
     pictures_in,
-    printable,
     unreadable_as_json,
 )
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from reidsdk.cli.console import printable
 from reidsdk.errors import ImageError
 from reidsdk.folders import find_images
 
@@ -35,11 +36,6 @@ def pictures_in(inputs: Iterable[Path]) -> list[Path]:
             raise ImageError(f"{each}: holds no pictures")
         paths += found
     return list(dict.fromkeys(paths))
-
-
-def printable(text: object) -> str:
-    """`text` with escapes for what would break a line or steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
 def exit_if_unreadable(unreadable: Mapping[Path, str]) -> None:

@@ -1,12 +1,14 @@
 """The `--rerank` option: a re-ranker's name, then its settings as the SDK names them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from reidsdk.card import ModelCard
 from reidsdk.errors import InputError
-from reidsdk.ranking import END, KReciprocal, Mahalanobis, Rerank
+
+if TYPE_CHECKING:
+    from reidsdk.card import ModelCard
+    from reidsdk.ranking import Rerank
 
 RERANK = typer.Option(
     "--rerank",
@@ -19,14 +21,16 @@ _END = {"t": int, "m": int, "c": int, "pool_queries": bool}
 _SETTINGS: dict[str, dict[str, type]] = {
     "none": {},
     "auto": {},
-    "end": {**_END},
+    "end": _END,
     "fusion": {**_END, "end_weight": float},
     "k-reciprocal": {"k1": int, "k2": int, "original_weight": float},
 }
 
 
-def parse_rerank(text: str, card: ModelCard) -> Rerank:
+def parse_rerank(text: str, card: "ModelCard") -> "Rerank":
     """The re-ranker that `text` names. The fusion takes its metric from `card`."""
+    from reidsdk.ranking import END, KReciprocal, Mahalanobis
+
     name, _, rest = text.lower().replace(" ", "").partition(":")
     if name not in _SETTINGS:
         raise InputError(f"--rerank {text}: the methods are {', '.join(_SETTINGS)}")
@@ -39,7 +43,7 @@ def parse_rerank(text: str, card: ModelCard) -> Rerank:
         try:
             settings[key] = {"true": True, "false": False}[value] if kind is bool else kind(value)
         except (KeyError, ValueError):
-            wanted = {bool: "true or false", int: "a whole number, 0 or more", float: "0 to 1"}
+            wanted = {bool: "true or false", int: "a whole number", float: "a number"}
             raise InputError(f"--rerank {text}: {key} must be {wanted[kind]}") from None
 
     if name in ("none", "auto"):

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
     pictures_in,
-    printable,
     unreadable_as_json,
 )
 from reidsdk.cli.reranking import RERANK, parse_rerank

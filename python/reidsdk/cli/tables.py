@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from reidsdk.cli.options import printable
+from reidsdk.cli.console import printable
 from reidsdk.files import replacing
 
 # What a spreadsheet would run as a formula, or change into a number or a date: =A1, 007, 1e5, 3-4.

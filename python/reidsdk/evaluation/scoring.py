@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -71,7 +72,7 @@ class Trial:
 
     def score(self, rerank: Rerank = None) -> Report:
         """CMC, mAP and mINP over all the queries."""
-        return self._evaluate(rerank, *self._cameras(), self.protocol)
+        return self._evaluate(rerank, *self._cameras, self.protocol)
 
     def camera_pairs(self, rerank: Rerank = None) -> dict[tuple[str, str], PairScore]:
         """Scores by (query's camera, match's camera), for the `MAX_CAMERAS` busiest cameras.
@@ -114,17 +115,13 @@ class Trial:
         people = np.array([crop.person for crop in gallery])
         own = {row: np.flatnonzero(people == query[row].person).tolist() for row in rows}
         ignored: dict[int, set[int]] = {row: set() for row in rows}
-        query_cameras, cameras = self._cameras()
+        query_cameras, cameras = self._cameras
         if query_cameras and cameras and self.protocol == "standard":
             ignored = {r: {g for g in own[r] if cameras[g] == query_cameras[r]} for r in rows}
 
         # All the queries are searched, since some re-rankers draw on them.
         k = depth + max(map(len, ignored.values()))
-        ranked = (
-            Index(self.gallery, threads=self.threads)
-            .search(self.queries, k=k, rerank=rerank)
-            .indices
-        )
+        ranked = self._index.search(self.queries, k=k, rerank=rerank).indices
 
         def pictured(row: int, columns: list[int]) -> list[tuple[Crop, float]]:
             kept = [column for column in columns if column not in ignored[row]]
@@ -141,6 +138,12 @@ class Trial:
             for row in rows
         ]
 
+    @cached_property
+    def _index(self) -> Index:
+        """Kept, so that all the scores share one neighbour graph."""
+        return Index(self.gallery, threads=self.threads)
+
+    @cached_property
     def _cameras(self) -> tuple[list[str], list[str]] | tuple[None, None]:
         """A crop with no camera is one of its own, so that it can never be its own match."""
         crops, split = self.dataset.query + self.dataset.gallery, len(self.dataset.query)
@@ -158,12 +161,11 @@ class Trial:
     ) -> Report:
         return evaluate(
             self.queries,
-            self.gallery,
+            self._index,
             query_ids=[crop.person for crop in self.dataset.query],
             gallery_ids=[crop.person for crop in self.dataset.gallery],
             query_cameras=query_cameras,
             gallery_cameras=gallery_cameras,
             rerank=rerank,
             protocol=protocol,
-            threads=self.threads,
         )
