@@ -163,4 +163,6 @@ class Driver:
         return self._copy("up", self.get("memory", device), self.get("pinned", host), size, stream)
 
     def cuMemcpyDtoHAsync(self, host, device, size, stream):
-        return self._copy("down", self.get("pinned", host), self.get("memory", device), size, stream)
+        return self._copy(
+            "down", self.get("pinned", host), self.get("memory", device), size, stream
+        )

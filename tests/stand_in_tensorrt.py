@@ -77,7 +77,13 @@ def module(state, name, version):
             return self._saved + b"+"
 
     class IBuilderConfig:
-        __slots__ = ("_cache", "_current", "_shapes", "num_compute_capabilities", "progress_monitor")
+        __slots__ = (
+            "_cache",
+            "_current",
+            "_shapes",
+            "num_compute_capabilities",
+            "progress_monitor",
+        )
 
         def add_optimization_profile(self, profile):
             self._shapes = profile._shapes

@@ -79,7 +79,9 @@ def test_the_hosts_gpu_stays_current(state, cpu, tmp_path):
 def test_threads_that_run_at_once_have_a_context_each(state, cpu, engine, monkeypatch):
     embedder, together = Embedder(engine), threading.Barrier(4, timeout=30)
     wait = state.driver.cuStreamSynchronize
-    monkeypatch.setattr(state.driver, "cuStreamSynchronize", lambda s: (together.wait(), wait(s))[1])
+    monkeypatch.setattr(
+        state.driver, "cuStreamSynchronize", lambda s: (together.wait(), wait(s))[1]
+    )
     parts = np.split(CROPS[:36], 4)
     for _ in range(3):
         with ThreadPoolExecutor(4) as threads:

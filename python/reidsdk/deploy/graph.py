@@ -1,7 +1,6 @@
 """An FP32 graph made ready for rewriting: its weights, its wiring and its values on real crops."""
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +32,24 @@ class Levels:
         """The largest magnitude."""
         return float(max(-self.low.min(), self.high.max()))
 
+    @property
+    def is_map(self) -> bool:
+        """Whether the tensor has channels, rows and columns, and more than one cell."""
+        return len(self.shape) == 4 and self.shape[2:] != (1, 1)
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """A node's settings by name."""
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+
+
+def by_input_channel(
+    node: onnx.NodeProto, weights: NDArray[Any], values: NDArray[Any]
+) -> NDArray[Any]:
+    """One value for each input channel, laid out to multiply a convolution's weights."""
+    groups = attributes(node).get("group", 1)
+    return np.repeat(values.reshape(groups, -1), len(weights) // groups, axis=0)[..., None, None]
+
 
 def _session(model: onnx.ModelProto, level: Any, save_to: str = "") -> Any:
     options = session_options(None)
@@ -61,10 +78,16 @@ class Graph:
             if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
         )
         del graph.initializer[:], graph.value_info[:]
-        self.consumers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-        for node in self.nodes:
-            for name in node.input:
-                self.consumers[name].append(node)
+
+    def readers(self, name: str) -> list[onnx.NodeProto]:
+        """The nodes that read a tensor, in order."""
+        return [node for node in self.nodes if name in node.input]
+
+    def is_depthwise(self, node: onnx.NodeProto) -> bool:
+        """Whether `node` convolves each channel with one constant kernel of its own."""
+        if node.op_type != "Conv" or (weights := self.constants.get(node.input[1])) is None:
+            return False
+        return weights.shape[:2] == (attributes(node).get("group", 1), 1)
 
     def activations(self, node: onnx.NodeProto) -> list[str]:
         """The node's float inputs that depend on the crops."""
@@ -82,6 +105,11 @@ class Graph:
         """Adds a constant, and returns its name."""
         self.constants[name] = value
         return name
+
+    def set_input(self, node: onnx.NodeProto, place: int, value: NDArray[Any]) -> None:
+        """Gives `node` a float constant of its own, as other nodes may share the one it has."""
+        name = self.constant(f"{node.output[0]}/input{place}", value.astype(np.float32))
+        node.input[place : place + 1] = [name]
 
     def measure(self, crops: NDArray[np.uint8], progress: Progress) -> dict[str, Levels]:
         """Every float tensor's levels, from one run for each crop."""

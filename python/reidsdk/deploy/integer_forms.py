@@ -1,0 +1,124 @@
+"""Rewrites that change no result in floats, and make a graph faster or truer in integers.
+
+ONNX Runtime's CPU kernels keep every tensor in 8 bits with one step for all its channels. Their
+one fast operator that treats channels apart is the depthwise convolution, so much becomes that.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.deploy.graph import Graph, Levels, attributes, by_input_channel
+from reidsdk.embedding.onnx_package import onnx
+
+# A channel that was faint on the crops seen may not be on others, which caps its gain at 1 / this.
+_FAINTEST = 0.02
+
+
+def to_integer_forms(graph: Graph, levels: dict[str, Levels]) -> None:
+    """Changes `graph`, and `levels` to match."""
+    for node in list(graph.nodes):
+        seen = levels.get(node.output[0])
+        if seen is None or len(seen.shape) != 4:
+            continue
+        if node.op_type in ("Add", "Sub", "Mul", "Div"):
+            _widen_constant(graph, node, seen.shape)
+        elif node.op_type == "AveragePool":
+            _convolve_pool(graph, node, seen.shape[1])
+        elif node.op_type == "ReduceMean":
+            _pool_mean(node, levels[node.input[0]].shape, seen.shape)
+    for node in [node for node in graph.nodes if node.op_type == "Conv"]:
+        if node.input[1] in graph.constants and levels[node.output[0]].is_map:
+            _activate(graph, levels, node)
+
+
+def _widen_constant(graph: Graph, node: onnx.NodeProto, shape: tuple[int, ...]) -> None:
+    """Repeats the pixels' means or scales along a row, or they are applied three at a time."""
+    for place, name in enumerate(node.input):
+        if name in graph.constants and graph.constants[name].size == 3:
+            row = np.ones((shape[2], 1) if shape[3] == 3 else shape[3])
+            graph.set_input(node, place, graph.constants[name] * row)
+
+
+def _convolve_pool(graph: Graph, node: onnx.NodeProto, channels: int) -> None:
+    settings = attributes(node)
+    padded = any(settings.get("pads", ())) or b"SAME" in settings.get("auto_pad", b"")
+    if settings.pop("count_include_pad", 0) >= padded and not settings.pop("ceil_mode", 0):
+        kernel = np.ones((channels, 1, *settings["kernel_shape"]))
+        node.CopyFrom(_node("Conv", node.input[0], node.output[0], group=channels, **settings))
+        graph.set_input(node, 1, kernel / kernel[0].size)
+
+
+def _pool_mean(node: onnx.NodeProto, before: tuple[int, ...], after: tuple[int, ...]) -> None:
+    if after == (*before[:2], 1, 1):
+        node.CopyFrom(_node("GlobalAveragePool", node.input[0], node.output[0]))
+
+
+def _activate(graph: Graph, levels: dict[str, Levels], writer: onnx.NodeProto) -> None:
+    """Prepares a convolution and the activation after it, if that is none, ReLU or hard-swish."""
+    linear = active = writer.output[0]
+    readers = graph.readers(linear)
+    kinds = [node.op_type for node in readers]
+    gate = None
+    if kinds == ["Relu"]:
+        active = readers[0].output[0]
+    elif kinds == ["HardSigmoid", "Mul"] and graph.readers(readers[0].output[0]) == readers[1:]:
+        gate, active = _convolve_gate(graph, levels, readers[0]), readers[1].output[0]
+
+    readers = graph.readers(active)
+    depthwise = [node for node in readers if graph.is_depthwise(node)]
+    if not depthwise or active in graph.outputs:
+        return
+    # A depthwise convolution may amplify a faint channel, rounding error and all. So the writer
+    # brings every channel to one size, and each reader undoes that.
+    seen = levels[linear if gate else active]
+    peaks = np.maximum(seen.high, -seen.low)
+    gain = 1 / (peaks / (peaks.max() or 1) + _FAINTEST)
+    for place, name in enumerate(writer.input):
+        if place and name:
+            graph.set_input(writer, place, (graph.constants[name].T * gain).T)
+    if others := [node for node in readers if node not in depthwise]:
+        restored = f"{active}/restored"
+        depthwise.append(_scaling(graph, active, restored, np.ones(len(gain)), before=others[0]))
+        levels[restored] = levels[active]
+        for node in others:
+            node.input[:] = [restored if name == active else name for name in node.input]
+    for node in [*depthwise, gate] if gate else depthwise:
+        weights = graph.constants[node.input[1]]
+        graph.set_input(node, 1, weights / by_input_channel(node, weights, gain))
+    for name in {linear, active}:
+        seen = levels[name]
+        levels[name] = Levels(seen.shape, seen.low * gain, seen.high * gain, seen.mean * gain)
+
+
+def _convolve_gate(graph: Graph, levels: dict[str, Levels], gate: onnx.NodeProto) -> onnx.NodeProto:
+    """Writes a hard-swish's gate as a scaling, which is returned, and a clip."""
+    settings = attributes(gate)
+    slope, offset = settings.get("alpha", 0.2), settings.get("beta", 0.5)
+    source, seen = gate.input[0], levels[gate.input[0]]
+    line = f"{gate.output[0]}/line"
+    scaling = _scaling(graph, source, line, np.full(seen.shape[1], slope), before=gate)
+    graph.set_input(scaling, 2, np.full(seen.shape[1], offset))
+    gate.CopyFrom(_node("Clip", line, gate.output[0]))
+    graph.set_input(gate, 1, np.array(0))
+    graph.set_input(gate, 2, np.array(1))
+    if slope > 0:  # Under the gate's foot every value gives 0, so none there needs a level.
+        levels[source] = replace(seen, low=np.maximum(seen.low, -offset / slope))
+    return scaling
+
+
+def _scaling(
+    graph: Graph, source: str, result: str, factors: NDArray[Any], before: onnx.NodeProto
+) -> onnx.NodeProto:
+    """Inserts a convolution that multiplies each channel by its factor."""
+    node = _node("Conv", source, result, group=len(factors), kernel_shape=(1, 1))
+    graph.set_input(node, 1, factors.reshape(-1, 1, 1, 1))
+    graph.floats.add(result)
+    graph.nodes.insert(graph.nodes.index(before), node)
+    return node
+
+
+def _node(kind: str, source: str, result: str, **settings: Any) -> onnx.NodeProto:
+    return onnx.helper.make_node(kind, [source], [result], **settings)
