@@ -193,7 +193,7 @@ except reidsdk.ReidError as error:
         assert len(gallery) == int(acknowledged) == int(held) > 0
 
 
-@pytest.mark.parametrize("method", ["apply", "catch_up"])
+@pytest.mark.parametrize("method", ["add", "catch_up"])
 def test_an_interrupt_after_the_commit_leaves_memory_equal_to_the_file(path, monkeypatch, method):
     def interrupted(mirror, *_):
         mirror.index.remove(0)
@@ -202,13 +202,13 @@ def test_an_interrupt_after_the_commit_leaves_memory_equal_to_the_file(path, mon
     with Gallery(path, card()) as gallery, Gallery(path) as other:
         gallery.add(["a", "b"], vectors(2))
         other.add("c", vectors(1, seed=1))
-        if method == "apply":
+        if method == "add":
             len(gallery)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(Mirror, method, interrupted)
             gallery.add("d", vectors(1, seed=2))
         assert gallery.search(vectors(3)) == other.search(vectors(3))
-        assert len(gallery) == (4 if method == "apply" else 3)
+        assert len(gallery) == (4 if method == "add" else 3)
 
 
 @posix

@@ -46,8 +46,9 @@ class Hit(NamedTuple):
     track: str | None
 
 
-# The columns of a label table, which has a row of objects for each entry.
-KEY, PERSON, CAMERA, TIME, TRACK, STAMP = range(len(Entry._fields))
+# The columns of a table of names, which has a row for each entry.
+NAME_COLUMNS = ("key", "person", "camera", "track", "stamp")
+KEY, PERSON, CAMERA, TRACK, STAMP = range(len(NAME_COLUMNS))
 
 
 def listed(values: object, copies: int = 1) -> list[Any]:
@@ -147,21 +148,22 @@ def as_vectors(values: ArrayLike, count: int, dimension: int | None) -> NDArray[
 
 def label_table(
     keys: object, person: object, camera: object, time: object, track: object, stamp: object
-) -> NDArray[np.object_]:
-    """Checks `Gallery.add`'s labels. Each but the keys is one value for all, or one for each."""
-    names = as_distinct_names(keys, "key")
-    table = np.empty((len(names), len(Entry._fields)), object)
-    table[:, KEY] = names
-    given = {PERSON: person, CAMERA: camera, TIME: time, TRACK: track, STAMP: stamp}
-    for column, values in given.items():
-        what, items = Entry._fields[column], listed(values, len(names))
-        if len(items) != len(names):
+) -> tuple[NDArray[np.object_], NDArray[np.float64]]:
+    """Checks `Gallery.add`'s labels, and gives the table of names and the times."""
+    distinct = as_distinct_names(keys, "key")
+
+    def each(values: object, what: str) -> list[Any]:
+        items = listed(values, len(distinct))
+        if len(items) != len(distinct):
             raise InputError(
-                f"{len(items)} values of {what} for {len(names)} keys; give one for each key, "
+                f"{len(items)} values of {what} for {len(distinct)} keys; give one for each key, "
                 "or a single value for all"
             )
-        if column == TIME:
-            table[:, column] = [as_seconds(item, what) for item in items]
-        else:
-            table[:, column] = [None if item is None else as_name(item, what) for item in items]
-    return table
+        return items
+
+    names = np.empty((len(distinct), len(NAME_COLUMNS)), object)
+    names[:, KEY] = distinct
+    for column, values in {PERSON: person, CAMERA: camera, TRACK: track, STAMP: stamp}.items():
+        what = NAME_COLUMNS[column]
+        names[:, column] = [None if v is None else as_name(v, what) for v in each(values, what)]
+    return names, np.array([as_seconds(value, "time") for value in each(time, "time")], np.float64)

@@ -11,6 +11,7 @@ from reidsdk.card import ModelCard, Threshold
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import (
     CAMERA,
+    KEY,
     PERSON,
     Between,
     Entry,
@@ -25,6 +26,7 @@ from reidsdk.gallery.entries import (
 )
 from reidsdk.gallery.replica import Replica
 from reidsdk.gallery.search import GroupBy, allowed, best_entries, best_groups
+from reidsdk.gallery.segments import Segment
 from reidsdk.gallery.table import Table
 from reidsdk.ranking import Index, Rerank
 
@@ -84,11 +86,11 @@ class Gallery:
         datetime, and is now if not given, so that `expire` reaches every entry.
         """
         when = clock.time() if time is None else time
-        labels = label_table(keys, person, camera, when, track, stamp)
-        # A copy, so that the file and the index get the same values whatever the caller does next.
-        rows = as_vectors(vectors, len(labels), self.dimension).copy()
-        names = labels[:, 0].tolist()
-        self._replica.change(lambda table: table.find(names), (labels, rows) if names else None)
+        names, times = label_table(keys, person, camera, when, track, stamp)
+        rows = as_vectors(vectors, len(names), self.dimension)
+        if len(names):
+            added = Segment(np.arange(len(names), dtype=np.int64), names, times, rows)
+            self._replica.change(lambda table: table.find(names[:, KEY].tolist()), added)
 
     def remove(self, keys: Names = None, *, person: Names = None) -> int:
         """Erases the entries with these keys, or those of these people. Returns how many."""
@@ -105,9 +107,7 @@ class Gallery:
     def expire(self, before: Time) -> int:
         """Erases the entries whose time is earlier than `before`. Returns how many."""
         limit = as_seconds(before, "before")
-        return self._replica.change(
-            lambda table: np.flatnonzero((table.times < limit) & table.alive)
-        )
+        return self._replica.change(lambda table: np.flatnonzero(table.times < limit))
 
     def search(
         self,
@@ -138,14 +138,12 @@ class Gallery:
 
     def prepare(self, rerank: Rerank) -> None:
         """Builds or repairs the neighbour graph now, not at first use, and stores it."""
-        with self._replica.reading(graph=True) as mirror:
-            mirror.index.prepare(rerank)
-        self._replica.save_graph()
+        self._replica.prepare(rerank)
 
     def entries(self, keys: Names = None) -> list[Entry]:
         """The labels of these keys, or of every entry in the order added."""
         with self._replica.reading() as mirror:
-            return list(map(Entry._make, mirror.table.labels[_rows(mirror.table, keys)].tolist()))
+            return mirror.table.entries(_rows(mirror.table, keys))
 
     def vectors(self, keys: Names = None) -> NDArray[np.float32]:
         """The unit vectors of these keys, or of every entry in the order added."""
@@ -155,7 +153,7 @@ class Gallery:
     def cameras(self) -> list[str]:
         """The names of the cameras that have entries."""
         with self._replica.reading() as mirror:
-            return sorted(set(mirror.table.labels[:, CAMERA].tolist()) - {None})
+            return sorted(set(mirror.table.names[:, CAMERA].tolist()) - {None})
 
     def new_numbers(self, count: int) -> range:
         """Numbers for new people, from 1 up. The file never gives one out twice."""

@@ -1,7 +1,8 @@
 """The gallery file's copy in memory: an `Index`, its labels, and the neighbour graph."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from reidsdk.gallery.store import Store
 from reidsdk.gallery.table import Table
 from reidsdk.ranking import Index
 
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 8 * 2**20
 _SPARE_ROWS = 1024
 
 
@@ -30,14 +31,15 @@ class Mirror:
         """Whether so many rows are dead that a new mirror is due: the index reuses none."""
         return self.index.rows - len(self.index) > len(self.index) // 2 + _SPARE_ROWS
 
-    def apply(self, removed: NDArray[np.intp], added: Segment | None) -> None:
-        """Removes rows, then adds entries."""
-        if removed.size:
-            self.index.remove(removed)
-            self.table.remove(removed)
-        if added and added.serials.size:
-            self.index.add(added.vectors)
-            self.table.append(added.serials, added.labels)
+    def add(self, added: Segment) -> None:
+        """Appends entries."""
+        self.index.add(added.vectors)
+        self.table.append(added)
+
+    def remove(self, rows: NDArray[np.intp]) -> None:
+        """Removes live rows."""
+        self.index.remove(rows)
+        self.table.remove(rows)
 
     def catch_up(self, store: Store) -> None:
         """Takes in whatever the file has gained and lost since `revision`."""
@@ -46,7 +48,10 @@ class Mirror:
         serials = self.table.serials
         newest = serials[-1] if serials.size else -1
         if not serials.size:
-            self.table.reserve(store.header.entries)
+            # Room to spare saves the first add a copy of everything.
+            room = store.header.entries + store.header.entries // 8
+            self.index.reserve(room)
+            self.table.reserve(room)
 
         # A row is gone unless an unchanged segment spans it, or a changed one lists it.
         edges = np.zeros(len(serials) + 1, np.int8)
@@ -58,11 +63,12 @@ class Mirror:
         for first in spans[old, 0].tolist():
             listed = store.read(first).serials
             kept[np.searchsorted(serials, listed[listed <= newest])] = True
-        self.apply(np.flatnonzero(self.table.alive & ~kept), None)
+        self.remove(np.flatnonzero(self.table.alive & ~kept))
 
-        for batch in _batches(map(store.read, new.tolist())):
-            known = int(np.searchsorted(batch.serials, newest, "right"))
-            self.apply(np.empty(0, np.intp), batch.take(slice(known, None)))
+        def add(batch: Segment) -> None:
+            self.add(batch.take(slice(np.searchsorted(batch.serials, newest, "right"), None)))
+
+        _in_batches(map(store.read, new.tolist()), add)
         store.check_count(len(self.index))
         self.revision = store.header.revision
 
@@ -95,14 +101,20 @@ class Mirror:
         return Graph(self.table.serials[: len(neighbours)].copy(), neighbours)
 
 
-def _batches(segments: Iterable[Segment]) -> Iterator[Segment]:
+def _in_batches(segments: Iterable[Segment], take: Callable[[Segment], None]) -> None:
+    """Another thread takes each full batch while this one reads the next."""
     batch: list[Segment] = []
-    size = 0
-    for segment in segments:
-        batch.append(segment)
-        size += segment.vectors.nbytes
-        if size >= _BATCH_BYTES:
-            yield Segment.join(batch)
-            batch, size = [], 0
+    size, taking = 0, None
+    with ThreadPoolExecutor(1) as worker:
+        for segment in segments:
+            batch.append(segment)
+            size += segment.vectors.nbytes
+            if size >= _BATCH_BYTES:
+                full, batch, size = Segment.join(batch), [], 0
+                if taking:
+                    taking.result()
+                taking = worker.submit(take, full)
+    if taking:
+        taking.result()
     if batch:
-        yield Segment.join(batch)
+        take(Segment.join(batch))

@@ -13,10 +13,10 @@ from reidsdk.errors import GalleryError
 from reidsdk.gallery.database import Database
 from reidsdk.gallery.locks import SharedLock
 from reidsdk.gallery.mirror import Mirror
-from reidsdk.gallery.segments import Graph
+from reidsdk.gallery.segments import Graph, Segment
 from reidsdk.gallery.store import Store
 from reidsdk.gallery.table import Table
-from reidsdk.ranking import Index
+from reidsdk.ranking import Index, Rerank
 
 
 class Replica:
@@ -39,6 +39,8 @@ class Replica:
         self._sole_writer = False
         self._closed = False
         self._reranked = False
+        self._prepared: Rerank = None
+        self._graph_changes = 0
         try:
             self.store = Store(self._database, card)
             self._refresh()
@@ -62,11 +64,11 @@ class Replica:
     def change(
         self,
         select: Callable[[Table], NDArray[np.intp]],
-        added: tuple[NDArray[np.object_], NDArray[np.float32]] | None = None,
+        added: Segment | None = None,
     ) -> int:
         """Erases the selected rows and adds entries, all or nothing. Returns the rows erased."""
         self._check_usable()
-        store, segment = self.store, None
+        store = self.store
         with self._filing:
             with self._writing() as mirror:
                 rows = np.unique(select(mirror.table))
@@ -75,10 +77,12 @@ class Replica:
                 store.header.revision += 1
                 store.erase(mirror.table.serials[rows])
                 if added:
-                    segment = store.append(*added)
+                    added = store.append(added)
                 store.write_header()
             with self._changing(mirror):
-                mirror.apply(rows, segment)
+                mirror.remove(rows)
+                if added:
+                    mirror.add(added)
                 mirror.revision = store.header.revision
         return len(rows)
 
@@ -90,12 +94,13 @@ class Replica:
             self.store.write_header()
             return range(self.store.header.identities - count + 1, self.store.header.identities + 1)
 
-    def save_graph(self) -> None:
-        """Stores the neighbour graph, unless the file has that very one."""
-        with self._filing, self._writing() as mirror:
-            graph, saved = mirror.graph(), self.store.read_graph()
-            if not (graph and saved and all(map(np.array_equal, graph, saved))):
-                self.store.write_graph(graph)
+    def prepare(self, rerank: Rerank) -> None:
+        """Brings the neighbour graph up to date, and stores it if that is worth a write."""
+        with self.reading(graph=rerank is not None) as mirror:
+            mirror.index.prepare(rerank)
+        if rerank != self._prepared or self._graph_is_due():
+            self._save_graph()
+            self._prepared = rerank
 
     def close(self) -> None:
         """Waits for the calls under way, and lets go of the file and the memory."""
@@ -103,13 +108,27 @@ class Replica:
             return
         try:
             if self._reranked:
-                # The graph can be built again, so a read-only file or a full disk loses nothing.
-                with suppress(GalleryError):
-                    self.save_graph()
+                self._save_graph()
         finally:
             with self._filing, self._memory.exclusive():
                 self._closed, self._mirror = True, None
                 self._database.close()
+
+    def _graph_is_due(self) -> bool:
+        """The graph is written whole, so only once a fair share of the entries have changed."""
+        header = self.store.header
+        return self._reranked and header.changes - self._graph_changes > 256 + header.entries // 16
+
+    def _save_graph(self) -> None:
+        # The graph can be built again, so a read-only file or a full disk loses nothing.
+        with suppress(GalleryError), self._filing, self._writing() as mirror:
+            self._write_graph(mirror)
+
+    def _write_graph(self, mirror: Mirror) -> None:
+        self._reranked, self._graph_changes = False, self.store.header.changes
+        graph, saved = mirror.graph(), self.store.read_graph()
+        if graph and not (saved and all(map(np.array_equal, graph, saved))):
+            self.store.write_graph(graph)
 
     def _check_usable(self) -> None:
         if self._closed:
@@ -144,8 +163,8 @@ class Replica:
                 self._sole_writer = True
                 if mirror.worn:
                     mirror = self._load(mirror.graph())
-                    if self._reranked:
-                        self.store.write_graph(mirror.graph())
+                if self._graph_is_due():
+                    self._write_graph(mirror)
                 # Ctrl-C may come between commit and mirror: the next read compares revisions.
                 self._version = None
                 yield mirror

@@ -1,6 +1,6 @@
 """Searching a mirror: filters, grouping, and hits in place of row numbers."""
 
-from functools import partial
+from itertools import repeat
 from numbers import Integral
 from typing import Literal, TypeAlias
 
@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import (
     CAMERA,
-    KEY,
     PERSON,
-    TIME,
+    STAMP,
     TRACK,
     Between,
     Hit,
@@ -22,14 +21,13 @@ from reidsdk.gallery.entries import (
 )
 from reidsdk.gallery.mirror import Mirror
 from reidsdk.gallery.table import Table
-from reidsdk.ranking import END, KReciprocal, Matches, Rerank
+from reidsdk.ranking import Matches, Rerank
 
 GroupBy: TypeAlias = Literal["person", "track"]
 
 _GROUPS = {"person": PERSON, "track": TRACK}
 _FIRST_DEPTH = 16
 _MAX_MATCHES = 2**22
-_new_hit = partial(tuple.__new__, Hit)
 
 
 def allowed(table: Table, cameras: Names, between: Between | None) -> NDArray[np.bool_] | None:
@@ -90,8 +88,7 @@ def best_groups(
     numbers = np.arange(len(found.indices))
     collect(numbers, found)
     # Pooled queries shape each other's results, so they cannot be searched again apart.
-    pooled = isinstance(rerank, KReciprocal) or (isinstance(rerank, END) and rerank.pool_queries)
-    apart = isinstance(queries, np.ndarray) and not pooled
+    apart = isinstance(queries, np.ndarray) and not getattr(rerank, "pool_queries", False)
     while len(results) < len(numbers):
         depth = min(4 * depth, len(index))
         if apart and len(numbers) > 1:
@@ -109,14 +106,10 @@ def best_groups(
 def _hits(
     table: Table, found: Matches, queries: slice | int, ranks: slice | NDArray[np.intp]
 ) -> list[Hit]:
-    labels = table.labels.take(found.indices[queries, ranks].ravel(), axis=0).T.tolist()
-    fields = (
-        labels[KEY],
-        found.similarities[queries, ranks].ravel().tolist(),
-        found.distances[queries, ranks].ravel().tolist(),
-        labels[PERSON],
-        labels[CAMERA],
-        labels[TIME],
-        labels[TRACK],
-    )
-    return list(map(_new_hit, zip(*fields, strict=True)))
+    rows = found.indices[queries, ranks].ravel()
+    key, person, camera, track = table.names[rows, :STAMP].T.tolist()
+    similarity = found.similarities[queries, ranks].ravel().tolist()
+    distance = found.distances[queries, ranks].ravel().tolist()
+    time = table.times[rows].tolist()
+    fields = zip(key, similarity, distance, person, camera, time, track, strict=True)
+    return list(map(tuple.__new__, repeat(Hit), fields))  # Hit(...) takes three times as long.

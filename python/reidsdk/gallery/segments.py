@@ -8,33 +8,48 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.gallery.entries import NAME_COLUMNS
+
+# An entry's names are places in its segment's list of distinct names.
+_RECORD = np.dtype([("serial", "<i8"), ("time", "<f8"), ("names", "<u2", len(NAME_COLUMNS))])
+
 
 class Segment(NamedTuple):
     """Entries in the order they were added. Their serial numbers rise, and are never reused."""
 
     serials: NDArray[np.int64]
-    labels: NDArray[np.object_]
+    names: NDArray[np.object_]
+    times: NDArray[np.float64]
     vectors: NDArray[np.float32]
 
     def take(self, rows: slice | NDArray[np.bool_]) -> "Segment":
         """Some of the entries."""
-        return Segment(self.serials[rows], self.labels[rows], self.vectors[rows])
+        return Segment(self.serials[rows], self.names[rows], self.times[rows], self.vectors[rows])
 
     def encode(self) -> tuple[int, bytes, bytes, bytes]:
-        """The checksum, serials, labels and vectors that the file stores."""
+        """The checksum, records, names and vectors that the file stores."""
+        distinct: dict[str | None, int] = {}
+        places = [distinct.setdefault(name, len(distinct)) for name in self.names.ravel().tolist()]
+        records = np.empty(len(self.serials), _RECORD)
+        records["serial"], records["time"] = self.serials, self.times
+        records["names"] = np.reshape(places, self.names.shape)
         parts = (
-            self.serials.astype("<i8", copy=False).tobytes(),
-            json.dumps(self.labels.T.tolist(), separators=(",", ":")).encode(),
+            records.tobytes(),
+            json.dumps(list(distinct), separators=(",", ":")).encode(),
             self.vectors.astype("<f4", copy=False).tobytes(),
         )
         return checksum(*parts), *parts
 
     @classmethod
-    def decode(cls, serials: bytes, labels: bytes, vectors: bytes) -> "Segment":
+    def decode(cls, records: bytes, names: bytes, vectors: bytes) -> "Segment":
         """Reverses `encode`."""
-        numbers = np.frombuffer(serials, "<i8")
-        table = np.array(json.loads(labels), object).T
-        return cls(numbers, table, np.frombuffer(vectors, "<f4").reshape(len(numbers), -1))
+        table = np.frombuffer(records, _RECORD)
+        return cls(
+            table["serial"],
+            np.fromiter(json.loads(names), object).take(table["names"]),
+            table["time"],
+            np.frombuffer(vectors, "<f4").reshape(len(table), -1),
+        )
 
     @classmethod
     def join(cls, segments: Sequence["Segment"]) -> "Segment":

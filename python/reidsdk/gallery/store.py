@@ -32,7 +32,7 @@ _SCHEMA = (
     "CREATE TABLE header (checksum INTEGER, fields BLOB)",
     "INSERT INTO header VALUES (NULL, NULL)",
     "CREATE TABLE segments (first INTEGER PRIMARY KEY, last INTEGER, revision INTEGER,"
-    " entries INTEGER, padding BLOB, checksum INTEGER, serials BLOB, labels BLOB, vectors BLOB)",
+    " entries INTEGER, padding BLOB, checksum INTEGER, records BLOB, names BLOB, vectors BLOB)",
     "CREATE INDEX spans ON segments (first, last, revision, entries)",
     "CREATE TABLE graph (part INTEGER PRIMARY KEY, checksum INTEGER, serials BLOB,"
     " neighbours BLOB)",
@@ -50,6 +50,11 @@ class Header:
     serials: int = 0
     revision: int = 0
     identities: int = 0
+
+    @property
+    def changes(self) -> int:
+        """How many entries were ever added or removed."""
+        return 2 * self.serials - self.entries
 
 
 class Store:
@@ -106,7 +111,7 @@ class Store:
     def read(self, first: int) -> Segment:
         """The segment that starts at a serial."""
         row = self._execute(
-            "SELECT checksum, serials, labels, vectors FROM segments WHERE first = ?", (first,)
+            "SELECT checksum, records, names, vectors FROM segments WHERE first = ?", (first,)
         ).fetchone()
         return Segment.decode(*self._verified(row, f"the segment at entry {first}"))
 
@@ -123,14 +128,13 @@ class Store:
             self._insert(segment.take(~np.isin(segment.serials, serials[:count])))
             serials = serials[count:]
 
-    def append(self, labels: NDArray[np.object_], vectors: NDArray[np.float32]) -> Segment:
-        """Adds entries, and returns them with their serials."""
-        start = self.header.serials
-        self.header.serials += len(labels)
-        added = Segment(np.arange(start, self.header.serials, dtype=np.int64), labels, vectors)
+    def append(self, new: Segment) -> Segment:
+        """Adds entries that are numbered from 0, and returns them with their serials."""
+        added = new._replace(serials=new.serials + self.header.serials)
+        self.header.serials += len(new.serials)
         # Small segments merge as the digits of a binary counter carry, so single adds write little
         # and still end in large segments.
-        parts, count = [added], len(labels)
+        parts, count = [added], len(added.serials)
         for first, entries in self._execute(
             "SELECT first, entries FROM segments INDEXED BY spans ORDER BY first DESC LIMIT 16"
         ).fetchall():
@@ -153,11 +157,9 @@ class Store:
         neighbours = np.frombuffer(b"".join(part[1] for part in parts), "<i4")
         return Graph(serials, neighbours.reshape(len(serials), -1))
 
-    def write_graph(self, graph: Graph | None) -> None:
+    def write_graph(self, graph: Graph) -> None:
         """Replaces the saved graph."""
         self._execute("DELETE FROM graph")
-        if graph is None:
-            return
         for at in range(0, len(graph.serials), _GRAPH_ENTRIES):
             serials = graph.serials[at : at + _GRAPH_ENTRIES].astype("<i8").tobytes()
             neighbours = graph.neighbours[at : at + _GRAPH_ENTRIES].astype("<i4").tobytes()

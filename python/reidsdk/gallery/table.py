@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.gallery.entries import CAMERA, KEY, TIME, TRACK, Entry
+from reidsdk.gallery.entries import CAMERA, KEY, NAME_COLUMNS, TRACK, Entry
+from reidsdk.gallery.segments import Segment
 
 
 class Table:
@@ -17,7 +18,7 @@ class Table:
         self._serials = np.empty(0, np.int64)
         self._alive = np.empty(0, np.bool_)
         self._times = np.empty(0, np.float64)
-        self._labels = np.empty((0, len(Entry._fields)), object)
+        self._names = np.empty((0, len(NAME_COLUMNS)), object)
         # Opening does not pay for these: each is built at its first use.
         self._keys: dict[str, int] | None = None
         self._coded: dict[int, tuple[dict[object, int], NDArray[np.int32]]] = {}
@@ -33,28 +34,29 @@ class Table:
 
     @property
     def times(self) -> NDArray[np.float64]:
+        """NaN for dead rows, so that they are in no span of time."""
         return self._times[: self.rows]
 
     @property
-    def labels(self) -> NDArray[np.object_]:
-        return self._labels[: self.rows]
+    def names(self) -> NDArray[np.object_]:
+        return self._names[: self.rows]
 
-    def append(self, serials: NDArray[np.int64], labels: NDArray[np.object_]) -> None:
+    def append(self, added: Segment) -> None:
         """Adds rows, whose keys no live row has."""
-        start, end = self.rows, self.rows + len(serials)
+        start, end = self.rows, self.rows + len(added.serials)
         if end > len(self._serials):
             self.reserve(end + end // 2)
-        self._serials[start:end] = serials
+        self._serials[start:end] = added.serials
         self._alive[start:end] = True
-        self._times[start:end] = labels[:, TIME]
-        self._labels[start:end] = labels
+        self._times[start:end] = added.times
+        self._names[start:end] = added.names
         self.rows = end
         if self._keys is not None:
-            self._keys.update(zip(labels[:, KEY].tolist(), range(start, end), strict=True))
+            self._keys.update(zip(added.names[:, KEY].tolist(), range(start, end), strict=True))
 
     def reserve(self, rows: int) -> None:
         """Makes room for this many rows in all."""
-        for name in ("_serials", "_alive", "_times", "_labels"):
+        for name in ("_serials", "_alive", "_times", "_names"):
             old = getattr(self, name)
             new = np.empty((rows, *old.shape[1:]), old.dtype)
             new[: self.rows] = old[: self.rows]
@@ -63,17 +65,23 @@ class Table:
     def remove(self, rows: NDArray[np.intp]) -> None:
         """Forgets live rows."""
         if self._keys is not None:
-            for key in self._labels[rows, KEY].tolist():
+            for key in self._names[rows, KEY].tolist():
                 del self._keys[key]
         self._alive[rows] = False
-        self._labels[rows] = None
+        self._times[rows] = np.nan
+        self._names[rows] = None
 
     def find(self, keys: Iterable[str]) -> NDArray[np.intp]:
         """The rows of those keys that are here, in the keys' order."""
         if self._keys is None:
             rows = np.flatnonzero(self.alive)
-            self._keys = dict(zip(self._labels[rows, KEY].tolist(), rows.tolist(), strict=True))
+            self._keys = dict(zip(self._names[rows, KEY].tolist(), rows.tolist(), strict=True))
         return np.array([self._keys[key] for key in keys if key in self._keys], np.intp)
+
+    def entries(self, rows: NDArray[np.intp]) -> list[Entry]:
+        """The labels of live rows."""
+        key, person, camera, track, stamp = self._names[rows].T.tolist()
+        return list(map(Entry, key, person, camera, self._times[rows].tolist(), track, stamp))
 
     def having(self, column: int, names: Collection[str]) -> NDArray[np.bool_]:
         """Which rows have one of these names in a column. Dead rows may be among them."""
@@ -94,7 +102,7 @@ class Table:
         with self._coding:
             numbers, codes = self._coded.get(column) or ({}, np.empty(0, np.int32))
             if len(codes) < self.rows:
-                new = self.labels[len(codes) :]
+                new = self.names[len(codes) :]
                 names = new[:, column].tolist()
                 if column == TRACK:
                     tracks = zip(new[:, CAMERA].tolist(), names, strict=True)
