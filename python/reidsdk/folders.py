@@ -10,8 +10,10 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".webp", ".gif"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pnm", ".avif", ".heic", ".heif"),
 )
-# Where archivers and file servers keep copies and thumbnails of the real pictures.
-_SHADOW_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+# Where archivers and file servers keep copies and thumbnails, and the systems' locked folders.
+_SHADOW_FOLDERS = frozenset(
+    {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+)
 
 
 def is_clutter(name: str) -> bool:

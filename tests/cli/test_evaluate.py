@@ -117,15 +117,19 @@ def test_mistakes(run):
     write_site(cameras=["one"])
     assert "same-camera" in run(f"{EVALUATE} site.csv").error()
     assert "must end in .html" in run(f"{EVALUATE} . --report site.csv").error()
+    Path("moved").mkdir()
+    Path("site.csv").rename("moved/site.csv")
+    assert "the first is moved/queries" in run(f"{EVALUATE} moved/site.csv").error()
     assert "second picture" in run(f"{EVALUATE} queries").error()
 
 
-def test_camera_pairs_follow_their_definition(trial):
+@pytest.mark.parametrize("rerank", [None, END(t=2, m=3, c=1, pool_queries=True)])
+def test_camera_pairs_follow_their_definition(trial, rerank):
     query, gallery = trial.dataset.query, trial.dataset.gallery
-    pairs = trial.camera_pairs()
+    pairs = trial.camera_pairs(rerank)
+    distances = Index(trial.gallery).distances(trial.queries, rerank=rerank)
     assert len(pairs) == 6
     for (source, target), pair in pairs.items():
-        distances = -trial.queries @ trial.gallery.T
         scores = precisions(distances, query, gallery, lambda _, c, to=target: c.camera != to)
         own = np.array([s for s, c in zip(scores, query, strict=True) if s and c.camera == source])
         assert pair == pytest.approx((np.mean(own[:, 1] == 0), own[:, 0].mean(), len(own)))

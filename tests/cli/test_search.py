@@ -126,8 +126,10 @@ def test_csv_keeps_text_as_text(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("absent.db", "absent.db does not exist"),
-        (QUERY, "is a picture"),
+        ("absent.db", "absent.db: no such"),
+        (QUERY, "then what to search"),
+        ("", "then what to search"),
+        ("empty.db", "the file is empty"),
         ("README.md", "README.md"),
         ("gallery --camera 1", "reidsdk index"),
         ("site.db --since 01/02/2026", "write 2026-05-01"),
@@ -144,6 +146,7 @@ def test_csv_keeps_text_as_text(tmp_path):
     ],
 )
 def test_mistakes_get_one_line_and_write_nothing(run, site, arguments, message):
+    Path("empty.db").touch()
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     assert message in run(f"{SEARCH} {arguments}").error()
     assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

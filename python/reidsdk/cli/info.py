@@ -80,13 +80,17 @@ def _describe(path: Path) -> dict[str, dict[str, Any]]:
         header, _ = read_engine(path)
         engine = {"built_for": str(header.built_for), "max_batch": header.max_batch}
         return {"model": header.card.summary(), "engine": engine}
-    if suffix in (".db", ".sqlite", ".sqlite3"):
+    with path.open("rb") as file:
+        is_gallery = file.read(16) == b"SQLite format 3\0"
+    if is_gallery:
         from reidsdk.gallery import Gallery
 
         with Gallery(path) as gallery:
             facts = {"pictures": len(gallery), "cameras": list(gallery.cameras())}
             made_by = {"model": gallery.model_name, "fingerprint": gallery.fingerprint}
             return {"gallery": facts | made_by | {"dimension": gallery.dimension}}
+    if suffix not in (".onnx", ".safetensors"):
+        raise InputError(f"{path}: not an .onnx model, an engine, a gallery file or a data set")
     return {"model": {"path": path} | read_card(path).summary()}
 
 

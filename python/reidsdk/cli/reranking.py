@@ -35,8 +35,9 @@ def parse_rerank(text: str, card: "ModelCard") -> "Rerank":
     if name not in _SETTINGS:
         raise InputError(f"--rerank {text}: the methods are {', '.join(_SETTINGS)}")
     settings: dict[str, Any] = {}
-    for pair in filter(None, rest.replace("-", "_").split(",")):
+    for pair in filter(None, rest.split(",")):
         key, _, value = pair.partition("=")
+        key = key.replace("-", "_")
         if (kind := _SETTINGS[name].get(key)) is None:
             known = ", ".join(f"{each}=" for each in _SETTINGS[name]) or "no settings"
             raise InputError(f"--rerank {text}: {name} takes {known}, not {pair!r}")

@@ -31,11 +31,13 @@ _LABELS = ("person", "camera", "time", "track")
 
 
 def command(
-    queries: Annotated[
-        list[Path], typer.Argument(help="Pictures to look for, or folders of them.")
-    ],
-    among: Annotated[
-        Path, typer.Argument(help="A folder, a gallery file from `index`, or an .npz from `embed`.")
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="QUERY... AMONG",
+            help="Pictures to look for, or folders of them; then the folder, gallery file or .npz "
+            "file to search.",
+        ),
     ],
     k: Annotated[int, typer.Option("--top", "-k", min=1, help="Matches for each query.")] = 10,
     rerank: Annotated[str, RERANK] = "none",
@@ -73,9 +75,13 @@ def command(
     from reidsdk.gallery import Gallery, threshold_for
     from reidsdk.ranking import Index
 
-    if not among.exists() or (among.is_file() and among.suffix.lower() in IMAGE_SUFFIXES):
-        problem = "is a picture" if among.exists() else "does not exist"
-        raise InputError(f"{among} {problem}; name the folder or gallery file to search, last")
+    *queries, among = paths
+    if not queries or (among.is_file() and among.suffix.lower() in IMAGE_SUFFIXES):
+        raise InputError("name the query, then what to search, as in: search query.jpg FOLDER")
+    if not among.exists():
+        raise InputError(f"{among}: no such folder or file")
+    if among.is_file() and not among.stat().st_size:  # A Gallery would start a new file in it.
+        raise InputError(f"{among}: the file is empty")
     is_gallery = among.is_file() and among.suffix.lower() != ".npz"
     if not is_gallery and (camera or since or until or group_by):
         raise InputError(
@@ -179,7 +185,7 @@ def _record(hit: "Hit") -> dict[str, Any]:
     scores = {"similarity": round(hit.similarity, 6), "distance": round(hit.distance, 6)}
     if hit.time is None:
         return hit._asdict() | scores
-    time = datetime.fromtimestamp(hit.time).astimezone().isoformat()
+    time = datetime.fromtimestamp(hit.time).astimezone().isoformat(timespec="milliseconds")
     return hit._asdict() | scores | {"time": time}
 
 

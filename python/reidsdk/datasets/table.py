@@ -33,7 +33,9 @@ def read_records(
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise DatasetError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from error
+        raise DatasetError(
+            f"{path}: not a CSV file in UTF-8; save it as 'CSV UTF-8', or unpack an archive first"
+        ) from error
 
     separator, start, header = _find_table(path, text, headings, required)
     columns = _columns(path, header, headings)

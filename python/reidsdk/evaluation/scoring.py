@@ -49,7 +49,7 @@ class Trial:
     def __post_init__(self) -> None:
         if not (self.dataset.query and self.dataset.gallery):
             raise DatasetError(
-                f"{self.dataset.name}: has {len(self.dataset.query)} readable queries and "
+                f"{self.dataset.name}: has {len(self.dataset.query)} queries and "
                 f"{len(self.dataset.gallery)} gallery pictures, and scoring needs some of each"
             )
 
@@ -63,6 +63,11 @@ class Trial:
     ) -> "Trial":
         """Picks the test split's rows out of `found`, leaving out the unreadable crops."""
         usable = dataset.without(found.unreadable)
+        if found.unreadable and not (usable.query and usable.gallery):
+            raise DatasetError(
+                f"{dataset.name}: {len(found.unreadable):,} unreadable pictures leave nothing to "
+                f"score; the first is {next(iter(found.unreadable.values()))}"
+            )
         rows = {path: row for row, path in enumerate(found.paths)}
         queries, gallery = (
             found.vectors[[rows[crop.path] for crop in split]]
@@ -72,7 +77,8 @@ class Trial:
 
     def score(self, rerank: Rerank = None) -> Report:
         """CMC, mAP and mINP over all the queries."""
-        return self._evaluate(rerank, *self._cameras, self.protocol)
+        query_cameras, gallery_cameras = self._cameras
+        return self._evaluate(rerank, slice(None), query_cameras, gallery_cameras, self.protocol)
 
     def camera_pairs(self, rerank: Rerank = None) -> dict[tuple[str, str], PairScore]:
         """Scores by (query's camera, match's camera), for the `MAX_CAMERAS` busiest cameras.
@@ -83,21 +89,25 @@ class Trial:
         query, gallery = self.dataset.query, self.dataset.gallery
         seen = Counter(crop.camera for crop in query + gallery if crop.camera is not None)
         cameras = [camera for camera, _ in seen.most_common(MAX_CAMERAS)]
-        asked = {crop.person for crop in query}
+        pooled = getattr(rerank, "pool_queries", False)
         pairs = {}
         for target in cameras:
-            if not any(crop.camera == target and crop.person in asked for crop in gallery):
+            there = {crop.person for crop in gallery if crop.camera == target}
+            findable = np.array([c.person in there and c.camera != target for c in query])
+            if not findable.any():
                 continue
+            # A re-ranker that draws on the queries needs them all.
+            rows = np.flatnonzero(findable | pooled)
             # The camera rule ignores the person's crops that share the query's label.
             in_target = [int(crop.camera == target) for crop in gallery]
-            report = self._evaluate(rerank, [0] * len(query), in_target, "standard")
+            report = self._evaluate(rerank, rows, [0] * len(rows), in_target, "standard")
             for source in cameras:
-                rows = (report.first_match >= 0) & [crop.camera == source for crop in query]
-                if source != target and rows.any():
+                own = findable[rows] & [query[row].camera == source for row in rows]
+                if own.any():
                     pairs[source, target] = PairScore(
-                        float(np.mean(report.first_match[rows] == 0)),
-                        float(np.mean(report.average_precision[rows])),
-                        int(rows.sum()),
+                        float(np.mean(report.first_match[own] == 0)),
+                        float(np.mean(report.average_precision[own])),
+                        int(own.sum()),
                     )
         return pairs
 
@@ -155,14 +165,15 @@ class Trial:
     def _evaluate(
         self,
         rerank: Rerank,
+        rows: slice | NDArray[np.intp],
         query_cameras: Sequence[str] | Sequence[int] | None,
         gallery_cameras: Sequence[str] | Sequence[int] | None,
         protocol: Protocol,
     ) -> Report:
         return evaluate(
-            self.queries,
+            self.queries[rows],
             self._index,
-            query_ids=[crop.person for crop in self.dataset.query],
+            query_ids=np.array([crop.person for crop in self.dataset.query])[rows],
             gallery_ids=[crop.person for crop in self.dataset.gallery],
             query_cameras=query_cameras,
             gallery_cameras=gallery_cameras,

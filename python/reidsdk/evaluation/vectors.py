@@ -5,6 +5,7 @@ change), the model's `card` and a `format_version`. `numpy.load` reads it; nothi
 """
 
 import os
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -45,7 +46,7 @@ def save_vectors(
         if not paths:
             reason = next(iter(unreadable.values()), "none was given")
             raise InputError(f"no picture could be read, so {path} was not written; {reason}")
-        rows.flush()
+        rows.seek(0)
         partial.touch(0o600)  # Vectors are biometric data.
         with partial.open("wb") as file:
             np.savez(
@@ -54,8 +55,14 @@ def save_vectors(
                 card=card.to_json().encode(),
                 paths=paths,
                 stamps=np.array(stamps, np.int64),
-                vectors=np.memmap(rows, "<f4", "r", shape=(len(paths), card.dimension)),
             )
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(paths), card.dimension)}
+        with (
+            zipfile.ZipFile(partial, "a") as archive,
+            archive.open("vectors.npy", "w", force_zip64=True) as member,
+        ):
+            np.lib.format.write_array_header_1_0(member, header)
+            shutil.copyfileobj(rows, member, 1 << 20)
     return unreadable
 
 
