@@ -43,6 +43,18 @@ def test_a_cmyk_jpeg_is_not_inverted(tmp_path):
     assert np.abs(pixels.astype(int) - CLEAN).max() <= 3
 
 
+def test_a_cmyk_file_is_read_through_its_profile(tmp_path):
+    """This profile says that only the black ink shows."""
+    corners = b"".join(bytes([255 * (1 - corner % 2), 128, 128]) for corner in range(16))
+    matrix = struct.pack(">9i", *np.eye(3, dtype=int).ravel() << 16)
+    ramp = bytes(range(256))
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramp * 4 + corners + ramp * 3
+    header = struct.pack(">I4xI12s12x4s", 144 + len(table), 0x2100000, b"prtrCMYKLab ", b"acsp")
+    profile = header.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
+    cyan = Image.new("CMYK", (8, 8), (255, 0, 0, 0))
+    assert saved(cyan, tmp_path / "a.tif", icc_profile=profile).min() > 250
+
+
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
 @pytest.mark.parametrize("levels", [GREY, GREY * np.uint16(257)], ids=["8-bit", "16-bit"])
 def test_grey_files(tmp_path, levels, name):

@@ -22,7 +22,7 @@ from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
 
 _OPSET = 17  # what quantisation and TensorRT handle best
-_FLOATS = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
+_FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ def _with_any_batch(original: onnx.ModelProto, ports: _Ports) -> Iterator[onnx.M
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    return max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    return max(int(each.version) for each in model.opset_import if each.domain in ("", "ai.onnx"))
 
 
 def _surround(
