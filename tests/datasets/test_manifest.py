@@ -1,6 +1,7 @@
 import pytest
 
 from reidsdk.datasets import Crop, read_dataset
+from reidsdk.datasets.table import HEADINGS, read_records
 from reidsdk.errors import DatasetError
 
 CLEAN = "path,person,camera\na/1.jpg,007,gate\na/2.jpg,7,\n"
@@ -38,6 +39,17 @@ def test_reads_the_same_however_it_was_saved(tmp_path, text):
     assert read(tmp_path, text).train == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["Export\n\nCAM;File\n007;a.jpg\n;b.jpg", "a.jpg\t007\nb.jpg", "cam|path\n007|a.jpg\n|b.jpg"],
+)
+def test_a_table_that_needs_only_paths_loses_no_row(tmp_path, text):
+    (tmp_path / "list.csv").write_text(text)
+    headings = {name: HEADINGS[name] for name in ("path", "camera")}
+    rows = [cells for _, cells in read_records(tmp_path / "list.csv", headings, ["path"])]
+    assert rows == [{"path": "a.jpg", "camera": "007"}, {"path": "b.jpg", "camera": ""}]
+
+
 def test_splits_and_absolute_paths(tmp_path):
     data = read(tmp_path, "path,person,split\n/x/1.jpg,a,Train\n2.jpg,b,QUERY\n3.jpg,b,gallery\n")
     assert [[str(c.path) for c in split] for split in (data.train, data.query, data.gallery)] == [
@@ -57,6 +69,7 @@ def test_a_name_is_one_person_in_either_unicode_form(tmp_path):
     [
         ("", "expected a CSV file"),
         ("path,person\n", "lists no pictures"),
+        ("1.jpg\n2.jpg;b\n", "line 1: no person"),
         ("path,person\n1.jpg,\n", "line 2: no person"),
         ("path,person\n1.jpg,a\nTotal,1\n", "line 3: 'Total' is not the path of a picture"),
         ("path,person\n1.jpg,Doe, J\n", "line 2: more cells"),

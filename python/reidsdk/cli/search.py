@@ -23,8 +23,9 @@ from reidsdk.folders import IMAGE_SUFFIXES
 
 if TYPE_CHECKING:
     from reidsdk.embedding import Embedder, FileVectors
-    from reidsdk.gallery import Hit
     from reidsdk.ranking import Matches
+
+Record = dict[str, Any]
 
 _FILTERS = "With a gallery file"
 _LABELS = ("person", "camera", "time", "track")
@@ -115,15 +116,15 @@ def command(
                 hits = gallery.search(
                     asked.vectors, k, method, camera or None, between, group_by, lowest(size)
                 )
+            ranked = [[_record(**hit._asdict()) for hit in found] for found in hits]
         else:
             pool = _embed(embedder, [among], sheet) if among.is_dir() else load_vectors(among, card)
             size, unreadable = len(pool.paths), unreadable | pool.unreadable
             with progress_bar("Searching"):
                 matches = Index(pool.vectors, threads=threads).search(asked.vectors, k, method)
-            hits = _as_hits(matches, pool.paths, lowest(size))
+            ranked = _of_files(matches, pool.paths, lowest(size))
 
-    results = dict(zip(asked.paths, hits, strict=True))
-    records = {query: [_record(hit) for hit in found] for query, found in results.items()}
+    records = dict(zip(asked.paths, ranked, strict=True))
     if as_json:
         listed = [{"query": query, "matches": found} for query, found in records.items()]
         print_json({"results": listed, "unreadable": unreadable_as_json(unreadable)})
@@ -133,8 +134,8 @@ def command(
         write_csv(csv, _flat(records))
     if sheet:
         rows = [
-            (Tile(query), [Tile(Path(hit.key), hit.person or "", hit.similarity) for hit in found])
-            for query, found in results.items()
+            (Tile(query), [Tile(Path(m["key"]), m["person"] or "", m["similarity"]) for m in found])
+            for query, found in records.items()
         ]
         subtitle = f"Among {size:,} pictures in {among}. Model: {card.name}. Re-ranking: {rerank}."
         write_sheet(sheet, rows, subtitle=subtitle)
@@ -167,13 +168,11 @@ def _embed(embedder: "Embedder", inputs: list[Path], sheet: Path | None) -> "Fil
     return found
 
 
-def _as_hits(matches: "Matches", paths: list[Path], lowest: float | None) -> list[list["Hit"]]:
-    from reidsdk.gallery import Hit
-
+def _of_files(matches: "Matches", paths: list[Path], lowest: float | None) -> list[list[Record]]:
     columns = (matches.indices.tolist(), matches.similarities.tolist(), matches.distances.tolist())
     return [
         [
-            Hit(str(paths[row]), similarity, distance, None, None, None, None)
+            _record(str(paths[row]), similarity, distance)
             for row, similarity, distance in zip(*query, strict=True)
             if lowest is None or similarity >= lowest
         ]
@@ -181,15 +180,17 @@ def _as_hits(matches: "Matches", paths: list[Path], lowest: float | None) -> lis
     ]
 
 
-def _record(hit: "Hit") -> dict[str, Any]:
-    scores = {"similarity": round(hit.similarity, 6), "distance": round(hit.distance, 6)}
-    if hit.time is None:
-        return hit._asdict() | scores
-    time = datetime.fromtimestamp(hit.time).astimezone().isoformat(timespec="milliseconds")
-    return hit._asdict() | scores | {"time": time}
+def _record(
+    key: str, similarity: float, distance: float, time: float | None = None, **labels: str | None
+) -> Record:
+    record = {"key": key, "similarity": round(similarity, 6), "distance": round(distance, 6)}
+    record |= {name: labels.get(name) for name in _LABELS}
+    if time is not None:
+        record["time"] = datetime.fromtimestamp(time).astimezone().isoformat("T", "milliseconds")
+    return record
 
 
-def _flat(records: dict[Path, list[dict[str, Any]]]) -> Iterator[tuple[object, ...]]:
+def _flat(records: dict[Path, list[Record]]) -> Iterator[tuple[object, ...]]:
     names = ("key", "similarity", "distance", *_LABELS)
     yield "query", "rank", *names
     for query, found in records.items():
@@ -199,7 +200,7 @@ def _flat(records: dict[Path, list[dict[str, Any]]]) -> Iterator[tuple[object, .
             yield str(query), None, *(None for _ in names)
 
 
-def _print_text(records: dict[Path, list[dict[str, Any]]]) -> None:
+def _print_text(records: dict[Path, list[Record]]) -> None:
     for number, (query, found) in enumerate(records.items()):
         print("\n" * bool(number) + printable(query))
         if not found:

@@ -57,23 +57,31 @@ def _find_table(
     """The separator, the number of rows above the data, and the columns' headings."""
     optional = ", ".join(name for name in headings if name not in required)
     wanted = f"{', '.join(name for name in headings if name in required)} and optionally {optional}"
+
+    def is_header(row: list[str]) -> bool:
+        return set(required) <= {_column(cell, headings) for cell in row}
+
+    starts = []
     for separator in _SEPARATORS:
-        above = ""
-        top = itertools.islice(_rows(path, text, separator, strict=False), _TITLE_ROWS)
-        for number, (_, row) in enumerate(top):
-            if set(required) <= {_column(cell, headings) for cell in row}:
-                return separator, number + 1, row
-            if len(row) >= len(required) and row[0].lower().endswith(IMAGE_SUFFIXES):
-                if above:
-                    raise DatasetError(
-                        f"{path}: cannot tell the columns from {above[:80]!r}; name them {wanted}"
-                    )
-                return separator, number, list(headings)
-            above = separator.join(row) if sum(map(bool, row)) > 1 else ""
-    raise DatasetError(
-        f"{path}: expected a CSV file with the columns {wanted}, "
-        "separated by commas, semicolons or tabs"
-    )
+        top = list(itertools.islice(_rows(path, text, separator, strict=False), _TITLE_ROWS))
+        rows = [row for _, row in top]
+        for number, (line, row) in enumerate(top):
+            if is_header(row) or row[0].lower().endswith(IMAGE_SUFFIXES):
+                starts.append((line, -sum(map(len, rows)), separator, rows[: number + 1]))
+                break
+    if not starts:
+        raise DatasetError(
+            f"{path}: expected a CSV file with the columns {wanted}, "
+            "separated by commas, semicolons or tabs"
+        )
+    # The separator that finds the table soonest wins, and then the one that finds the most cells.
+    _, _, separator, (*above, first) = min(starts, key=lambda start: start[:2])
+    if is_header(first):
+        return separator, len(above) + 1, first
+    if above and sum(map(bool, above[-1])) > 1:
+        unknown = separator.join(above[-1])[:80]
+        raise DatasetError(f"{path}: cannot tell the columns from {unknown!r}; name them {wanted}")
+    return separator, len(above), list(headings)
 
 
 def _column(heading: str, headings: Headings) -> str | None:
