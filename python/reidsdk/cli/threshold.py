@@ -42,37 +42,35 @@ def command(
         ),
     ] = None,
     plot: Annotated[Path, typer.Option(help="Where to draw the scores.")] = Path("threshold.png"),
+    vectors: Annotated[
+        Path | None, typer.Option(help="A file from `reidsdk embed`, to save embedding again.")
+    ] = None,
     model: ModelOption = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the cosine that means "same person" at a false-match rate, and store it in the model."""
-    import numpy as np
-
     from reidsdk.datasets import read_dataset
     from reidsdk.embedding import Embedder
+    from reidsdk.evaluation.vectors import embed_paths
     from reidsdk.gallery.cards import destination, store_threshold
     from reidsdk.gallery.plot import plot_scores
-    from reidsdk.gallery.thresholds import check_rate, measure_scores
+    from reidsdk.gallery.thresholds import calibration_crops, check_rate, measure_scores
 
     check_rate(rate)
     if plot.suffix.lower() != ".png":
         raise InputError(f"--plot is {plot}; the plot is a PNG, so give a name that ends in .png")
-    dataset = read_dataset(data)
-    crops = {crop.path: crop for crop in dataset.query + dataset.gallery or dataset.train}
-    if dataset.name == "Market-1501":  # Its distractors are scraps of the labelled people.
-        crops = {path: crop for path, crop in crops.items() if crop.person != "0000"}
+    crops = {crop.path: crop for crop in calibration_crops(read_dataset(data))}
     with Embedder(model, device=device, threads=threads) as embedder:
         source = embedder.path
         output = destination(source, output)
         with progress_bar("Embedding") as progress:
-            batches = list(embedder.embed_files(list(crops), progress=progress))
-    read = [crops[path] for batch in batches for path in batch.paths]
-    unreadable = {path: why for batch in batches for path, why in batch.unreadable.items()}
+            found = embed_paths(embedder, list(crops), saved=vectors, progress=progress)
+    read, unreadable = [crops[path] for path in found.paths], found.unreadable
     with progress_bar("Scoring") as progress:
         scores = measure_scores(
-            np.concatenate([batch.vectors for batch in batches]),
+            found.vectors,
             [crop.person for crop in read],
             cameras=[crop.camera for crop in read],
             gallery_size=gallery_size,

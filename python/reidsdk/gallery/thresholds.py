@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.card import ModelCard, Threshold
+from reidsdk.datasets import Crop, Dataset
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import Name, as_names, as_vectors, listed
 from reidsdk.ranking import Index
@@ -132,6 +133,13 @@ def measure_scores(
         strangers=strangers / strangers.sum(),
         known=known / max(1, known.sum()),
     )
+
+
+def calibration_crops(dataset: Dataset) -> list[Crop]:
+    """The crops to measure scores on: the test split if there is one, and otherwise all."""
+    crops = dict.fromkeys(dataset.query + dataset.gallery or dataset.train)
+    # Market-1501's distractors are scraps of the labelled people, and so no strangers to them.
+    return [c for c in crops if (dataset.name, c.person) != ("Market-1501", "0000")]
 
 
 def threshold_for(card: ModelCard, gallery_size: int, false_match_rate: float = 0.01) -> Threshold:
