@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from reidsdk import Embedder
+from reidsdk import Embedder, ModelCard
 from reidsdk.errors import InputError
 from reidsdk.evaluation.vectors import embed_paths, load_vectors
 from reidsdk.folders import find_images
@@ -53,6 +53,13 @@ def test_another_models_vectors_are_refused(run, other):
     run("embed queries -m small.onnx")
     tiny_model(Path("other.onnx"), **other)
     assert "made by the model" in run("search queries vectors.npz -m other.onnx").error()
+
+
+def test_a_file_of_format_1_still_opens():
+    card = ModelCard("old", "0123abcd", 32, 16, 2)
+    found = load_vectors(Path(__file__).with_name("vectors-v1.npz"), card)
+    assert found.paths == [Path("/site/a.jpg"), Path("/site/é.jpg")]
+    np.testing.assert_allclose(found.vectors, [[1, 0], [0.6, 0.8]])
 
 
 def test_damaged_foreign_and_newer_files_are_refused(run):

@@ -110,7 +110,7 @@ def _read_cuhk01(paths: Sequence[Path], seed: int) -> Dataset:
         return Dataset("CUHK01", tuple(crops))
     tested = set(people[:CUHK01_TEST_PEOPLE])
     return Dataset(
-        "CUHK01",
+        f"CUHK01, split by seed {seed}",
         tuple(crop for crop in crops if crop.person not in tested),
         tuple(crop for crop in crops if crop.person in tested and crop.camera == "1"),
         tuple(crop for crop in crops if crop.person in tested and crop.camera == "2"),

@@ -116,7 +116,9 @@ def _curve(runs: Sequence[Run]) -> str:
 def _pairs(pairs: Mapping[tuple[str, str], PairScore]) -> str:
     if not pairs:
         return "<p>Nobody in this data set is labelled as seen by two cameras.</p>"
-    cameras = sorted({camera for pair in pairs for camera in pair}, key=lambda c: (len(c), c))
+    sources, targets = (
+        sorted({pair[side] for pair in pairs}, key=lambda c: (len(c), c)) for side in (0, 1)
+    )
     low, high = (pick(score.mean_ap for score in pairs.values()) for pick in (min, max))
 
     def cell(source: str, target: str) -> str:
@@ -129,10 +131,10 @@ def _pairs(pairs: Mapping[tuple[str, str], PairScore]) -> str:
             f"<small>{100 * score.rank1:.1f}</small></td>"
         )
 
-    head = "".join(f"<th>{escape(camera)}</th>" for camera in cameras)
+    head = "".join(f"<th>{escape(camera)}</th>" for camera in targets)
     rows = "".join(
-        f"<tr><th>{escape(source)}</th>{''.join(cell(source, target) for target in cameras)}</tr>"
-        for source in cameras
+        f"<tr><th>{escape(source)}</th>{''.join(cell(source, target) for target in targets)}</tr>"
+        for source in sources
     )
     return f'<table class="pairs"><tr><th>from \\ to</th>{head}</tr>{rows}</table>'
 
