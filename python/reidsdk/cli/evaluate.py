@@ -52,8 +52,9 @@ def command(
         check_vectors_path(vectors)
     dataset = read_dataset(data, seed=seed)
     name = dataset.name
-    if not dataset.query:
+    if not dataset.query or name == "CUHK01":
         name += f", split by seed {seed}"
+    if not dataset.query:
         dataset = hold_out(dataset.gallery or dataset.train, 1.0, seed=seed)
     if not distractors:
         name += ", without distractors"

@@ -110,7 +110,7 @@ def _read_cuhk01(paths: Sequence[Path], seed: int) -> Dataset:
         return Dataset("CUHK01", tuple(crops))
     tested = set(people[:CUHK01_TEST_PEOPLE])
     return Dataset(
-        f"CUHK01, split by seed {seed}",
+        "CUHK01",
         tuple(crop for crop in crops if crop.person not in tested),
         tuple(crop for crop in crops if crop.person in tested and crop.camera == "1"),
         tuple(crop for crop in crops if crop.person in tested and crop.camera == "2"),
