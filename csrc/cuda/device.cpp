@@ -38,7 +38,8 @@ class CudaDevice final : public Device {
       const float* source = from.data + first * from.dimension;
       if (!local) {
         float* const place = direct ? part.data : buffer;
-        gpu_.copy(source, part.count * from.dimension, place);
+        // One thread leaves the copy to the driver, which alone can read another GPU.
+        gpu_.send(source, part.count * from.dimension, place, from.gpu < 0 ? budget_.threads : 1);
         source = place;
       }
       gpu_.run(Load{source, part.count, from.dimension, from.dimension, nullptr, normalise, part,
@@ -51,6 +52,8 @@ class CudaDevice final : public Device {
 
   void store(Rows from, int64_t columns, float* to) const override {
     const Current current(gpu_.number);
+    if (from.stride == columns)
+      return gpu_.receive(from.data, from.count * columns, to, budget_.threads);
     gpu_.copy_rows(from, columns, to, columns);
     gpu_.wait();
   }
@@ -87,7 +90,10 @@ class CudaDevice final : public Device {
   }
 
   void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const override {
-    Scanner(gpu_, budget_, scan).top_k(k, rows, distances);
+    Scanner(gpu_, budget_, scan).top_k(k, [&](int64_t first, auto some_rows, auto some_distances) {
+      std::ranges::copy(some_rows, rows + first * k);
+      std::ranges::copy(some_distances, distances + first * k);
+    });
   }
 
   Lists within(const Scan& scan, std::span<const float> limits) const override {

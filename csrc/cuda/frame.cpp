@@ -12,19 +12,10 @@ namespace {
 class Frame final : public CudaFrame {
  public:
   Frame(Gpu& gpu, const Image& picture, void* stream)
-      : gpu_(gpu), picture_(picture), stream_(static_cast<cudaStream_t>(stream)) {
-    check(cudaEventCreateWithFlags(&done_, cudaEventDisableTiming), "creating an event");
-  }
-
-  ~Frame() override {
-    try {
-      const Current current(gpu_.number);
-      cudaEventSynchronize(done_);
-      cudaEventDestroy(done_);
-    } catch (const std::exception&) {
-      // The process is ending or the GPU has failed, and nothing is left to wait for.
-    }
-  }
+      : gpu_(gpu),
+        picture_(picture),
+        stream_(static_cast<cudaStream_t>(stream)),
+        done_(gpu.number) {}
 
   // Copies from the picture's lowest byte to its highest, so that its strides hold for the copy.
   void upload() {
@@ -39,7 +30,7 @@ class Frame final : public CudaFrame {
     check(cudaMemcpyAsync(copy_, picture_.red + lowest, bytes, cudaMemcpyDefault, stream_),
           "copying a frame");
     picture_.red = copy_ - lowest;
-    mark();
+    done_.set(stream_);
   }
 
   void crop(std::span<const Box> boxes, int height, int width, bool swap,
@@ -57,7 +48,7 @@ class Frame final : public CudaFrame {
       job.windows[job.count++] = filter::clip(boxes[i], picture_.height, picture_.width);
       if (job.count < Crop::kWindows && i + 1 < boxes.size()) continue;
       check(launch(stream_, job), "starting a kernel");
-      mark();
+      done_.set(stream_);
       job.crops += int64_t{3} * job.count * height * width;
       job.count = 0;
     }
@@ -76,14 +67,11 @@ class Frame final : public CudaFrame {
   }
 
  private:
-  // The stream may be gone before the frame is, so the frame waits on an event.
-  void mark() { check(cudaEventRecord(done_, stream_), "recording an event"); }
-
   Gpu& gpu_;
   Image picture_;
   const cudaStream_t stream_;
-  cudaEvent_t done_ = nullptr;
   Array<std::uint8_t> copy_;
+  Mark done_;  // the stream may be gone before the frame is
 };
 
 }  // namespace

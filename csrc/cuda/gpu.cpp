@@ -1,8 +1,10 @@
 #include "cuda/gpu.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 
+#include "cpu/threads.h"
 #include "cuda/gpus.h"
 #include "reidsdk/errors.h"
 
@@ -12,6 +14,9 @@ namespace {
 
 constexpr std::size_t kMebibyte = 1 << 20;
 constexpr std::size_t kMostIdleBlocks = 256;
+// Large copies go through pinned memory in pieces of this many values, two pieces at a time.
+constexpr int64_t kPiece = 2 << 20;
+constexpr double kNanosecondsAValue = 0.5;
 
 // The runtime can only switch to some GPU, which would start a context there for a thread that had
 // none, and would displace one that the host made itself. The driver can put back exactly what was.
@@ -35,6 +40,26 @@ struct Driver {
 const Driver& driver() {
   static const Driver found;
   return found;
+}
+
+bool worth_threads(int64_t count, int threads) {
+  return threads_worth(kNanosecondsAValue * count, threads) > 1;
+}
+
+void copy_on_host(const float* from, int64_t count, float* to, int threads) {
+  constexpr int kEnoughForTheBus = 6;
+  parallel_ranges(
+      count, kNanosecondsAValue, std::min(threads, kEnoughForTheBus),
+      [&](int64_t begin, int64_t end) { std::copy(from + begin, from + end, to + begin); });
+}
+
+// For destructors. If the process is ending or the GPU has failed, there is nothing left to undo.
+void try_on(int gpu, const auto& undo) noexcept {
+  try {
+    const Current current(gpu);
+    undo();
+  } catch (const std::exception&) {
+  }
 }
 
 int count_gpus() {
@@ -75,6 +100,17 @@ Current::Current(int gpu) {
 
 Current::~Current() { driver().set_context(outer_); }
 
+Mark::Mark(int gpu) : gpu_(gpu) {
+  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "creating an event");
+}
+
+Mark::~Mark() {
+  try_on(gpu_, [&] {
+    cudaEventSynchronize(event_);
+    cudaEventDestroy(event_);
+  });
+}
+
 Buffer Pool::take(std::size_t bytes) {
   // The list's node is made now, so that letting go of the block cannot fail.
   std::list<Block> node(1);
@@ -107,13 +143,19 @@ Pool::Block Pool::find(std::size_t bytes) {
     }
   }
   void* data = nullptr;
-  cudaError_t status = cudaMalloc(&data, bytes);
+  const auto allocate = [&] {
+    return memory_ == kPinned ? cudaHostAlloc(&data, bytes, cudaHostAllocDefault)
+                              : cudaMalloc(&data, bytes);
+  };
+  cudaError_t status = allocate();
   if (status == cudaErrorMemoryAllocation) {
     trim(0);
-    status = cudaMalloc(&data, bytes);
+    status = allocate();
   }
-  const std::string doing = "allocating " + std::to_string((bytes - 1) / kMebibyte + 1) +
-                            " MiB on GPU " + std::to_string(gpu_);
+  const std::string doing =
+      "allocating " + std::to_string((bytes - 1) / kMebibyte + 1) +
+      (memory_ == kPinned ? " MiB of pinned memory for GPU " : " MiB on GPU ") +
+      std::to_string(gpu_);
   check(status, doing.c_str());
   return {data, bytes};
 }
@@ -128,15 +170,17 @@ void Pool::trim(std::size_t bytes) noexcept {
     }
   }
   if (spare.empty()) return;
-  try {
-    const Current current(gpu_);
-    for (const Block& block : spare) cudaFree(block.data);  // waits for the work that uses it
-  } catch (const std::exception&) {
-    // The process is ending or the GPU has failed, and its memory has gone with it.
-  }
+  try_on(gpu_, [&] {
+    // Freeing waits for the work that uses the block.
+    for (const Block& block : spare) (memory_ == kPinned ? cudaFreeHost : cudaFree)(block.data);
+  });
 }
 
-Gpu::Gpu(int gpu) : number(gpu), pool(gpu, 768 * kMebibyte), frames(gpu, 128 * kMebibyte) {
+Gpu::Gpu(int gpu)
+    : number(gpu),
+      pool(gpu, Pool::kDevice, 768 * kMebibyte),
+      frames(gpu, Pool::kDevice, 128 * kMebibyte),
+      pinned(gpu, Pool::kPinned, 64 * kMebibyte) {
   const Current current(gpu);
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
 }
@@ -152,6 +196,36 @@ Gpu& Gpu::get(int number) {
                       std::to_string(count) + ", numbered from 0");
   }
   return *gpus.emplace(number, new Gpu(number)).first->second;
+}
+
+void Gpu::send(const float* from, int64_t count, float* to, int threads) {
+  if (!worth_threads(count, threads)) return copy(from, count, to);
+  Pinned pieces[] = {{*this, 4 * kPiece}, {*this, 4 * kPiece}};
+  for (int64_t first = 0; first < count; first += kPiece) {
+    Pinned& piece = pieces[first / kPiece % 2];
+    const int64_t some = std::min(kPiece, count - first);
+    piece.used.wait();
+    copy_on_host(from + first, some, piece.as<float>(), threads);
+    copy(piece.as<float>(), some, to + first);
+    set(piece.used);
+  }
+}
+
+void Gpu::receive(const float* from, int64_t count, float* to, int threads) {
+  if (!worth_threads(count, threads)) return download(from, count, to);
+  Pinned pieces[] = {{*this, 4 * kPiece}, {*this, 4 * kPiece}};
+  const auto ask_for = [&](int64_t first) {
+    Pinned& piece = pieces[first / kPiece % 2];
+    copy(from + first, std::min(kPiece, count - first), piece.as<float>());
+    set(piece.used);
+  };
+  ask_for(0);
+  for (int64_t first = 0; first < count; first += kPiece) {
+    if (first + kPiece < count) ask_for(first + kPiece);
+    const Pinned& piece = pieces[first / kPiece % 2];
+    piece.used.wait();
+    copy_on_host(piece.as<float>(), std::min(kPiece, count - first), to + first, threads);
+  }
 }
 
 void Gpu::copy_rows(Rows from, int64_t columns, float* to, int64_t stride) {

@@ -26,11 +26,31 @@ class Current {
   void* outer_ = nullptr;
 };
 
+// A point in a stream. Its destructor waits for it, and so guards whatever is destroyed after it.
+class Mark {
+ public:
+  // The GPU must be current.
+  explicit Mark(int gpu);
+  ~Mark();
+  Mark(const Mark&) = delete;
+  Mark& operator=(const Mark&) = delete;
+
+  void set(cudaStream_t stream) { check(cudaEventRecord(event_, stream), "recording an event"); }
+  void wait() const { check(cudaEventSynchronize(event_), "running a kernel"); }
+
+ private:
+  const int gpu_;
+  cudaEvent_t event_ = nullptr;
+};
+
 // Keeps freed blocks for reuse, since asking the driver costs more than a search. A block is handed
 // out again at once, so its users must share one stream or finish before they let go of it.
 class Pool {
  public:
-  Pool(int gpu, std::size_t idle_limit) : gpu_(gpu), idle_limit_(idle_limit) {}
+  enum Memory { kDevice, kPinned };
+
+  Pool(int gpu, Memory memory, std::size_t idle_limit)
+      : gpu_(gpu), memory_(memory), idle_limit_(idle_limit) {}
 
   // The GPU must be current.
   Buffer take(std::size_t bytes);
@@ -46,13 +66,14 @@ class Pool {
   Block find(std::size_t bytes);
 
   const int gpu_;
+  const Memory memory_;
   const std::size_t idle_limit_;
   std::mutex mutex_;
   std::list<Block> idle_;  // oldest first
   std::size_t idle_bytes_ = 0;
 };
 
-// Owns GPU memory and converts to a pointer to it, which is null if there is none.
+// Owns memory from a Pool and converts to a pointer to it, which is null if there is none.
 template <class T>
 class Array {
  public:
@@ -74,6 +95,7 @@ class Gpu {
   const int number;
   Pool pool;
   Pool frames;  // for other streams than ours
+  Pool pinned;  // see Pinned
 
   template <class T>
   Array<T> allocate(int64_t count) {
@@ -103,6 +125,11 @@ class Gpu {
     check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, stream_), "copying");
   }
 
+  // As copy and download, for arrays that may be large. The driver moves pageable memory with one
+  // thread, at a fraction of the bus's speed; these use up to `threads`.
+  void send(const float* from, int64_t count, float* to, int threads);
+  void receive(const float* from, int64_t count, float* to, int threads);
+
   // Copies the first `columns` of each row, to rows that lie `stride` apart.
   void copy_rows(Rows from, int64_t columns, float* to, int64_t stride);
 
@@ -111,12 +138,26 @@ class Gpu {
     check(launch(stream_, job), "starting a kernel");
   }
 
+  void set(Mark& mark) { mark.set(stream_); }
   void wait() { check(cudaStreamSynchronize(stream_), "running a kernel"); }
 
  private:
   explicit Gpu(int number);
 
   cudaStream_t stream_ = nullptr;
+};
+
+// Host memory that the GPU reads and writes directly. Set `used` after queueing that work.
+struct Pinned {
+  Pinned(Gpu& gpu, int64_t bytes) : buffer(gpu.pinned.take(bytes)), used(gpu.number) {}
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(buffer.get());
+  }
+
+  const Buffer buffer;
+  Mark used;
 };
 
 struct UploadedLists {

@@ -1,4 +1,4 @@
-// The arguments of each kernel, and a function that queues it. All pointers are the GPU's.
+// The arguments of each kernel, and a function that queues it. The GPU can reach every pointer.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -169,8 +169,8 @@ struct Select {
   Key* keys;
   const int32_t* counts;
   int64_t queries, stride, k;
-  int32_t* rows;
-  float* distances;
+  int32_t* rows = nullptr;
+  float* distances = nullptr;
 };
 
 // The windows travel as arguments, which spares a copy and its buffer.

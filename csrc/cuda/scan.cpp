@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <string>
+#include <utility>
 
 #include "reidsdk/errors.h"
 #include "reidsdk/interrupt.h"
@@ -15,7 +16,7 @@ namespace {
 constexpr int64_t kWidestCoded = 1 << 17;
 // A sample of s of the n rows passes about k n / s candidates, and one of those costs about as much
 // as bounding this many rows. The sum is least at s = sqrt(this * k * n).
-constexpr double kCandidateCost = 256;
+constexpr double kCandidateCost = 128;
 // How many times that number there is room for: samples err, and bounds are loose.
 constexpr int64_t kHeadroom = 16;
 
@@ -44,6 +45,31 @@ struct Scanner::CodedQueries {
   Coded with_rows;
 };
 
+// A tile's results, which the GPU writes straight to the host.
+struct Scanner::Nearest : Pinned {
+  Nearest(Gpu& gpu, const Metric& tile, Select job)
+      : Pinned(gpu, 8 * job.queries * job.k),
+        metric(tile),
+        rows(as<int32_t>(), job.queries * job.k),
+        distances(as<float>() + rows.size(), rows.size()) {
+    job.rows = rows.data(), job.distances = distances.data();
+    gpu.run(job);
+    gpu.set(used);
+  }
+
+  const Metric metric;
+  const std::span<int32_t> rows;
+  const std::span<float> distances;
+};
+
+struct Scanner::Plan {
+  int64_t k;
+  int64_t part, plain_size;  // the keys of a block and the queries of a tile, with no bound
+  int64_t size;              // the queries of a tile
+  int64_t groups = 0;        // of the sample; none if no bound is used
+  int64_t room = 0;          // for each query's candidates
+};
+
 Scanner::Scanner(Gpu& gpu, const Budget& budget, const Scan& scan)
     : current_(gpu.number),
       gpu_(gpu),
@@ -63,103 +89,110 @@ Metric Scanner::tile(int64_t first, int64_t count) const {
           allowed_};
 }
 
-int64_t Scanner::tile_size(int64_t queries, int64_t bytes) const {
-  const int64_t most = std::max<int64_t>(1, budget_.scratch_bytes / std::max<int64_t>(1, bytes));
-  const int64_t tiles = std::max<int64_t>(1, (queries + most - 1) / most);
-  return (queries + tiles - 1) / tiles;
+int64_t Scanner::tile_size(int64_t bytes, int64_t most) const {
+  most = std::max<int64_t>(1, std::min(most, budget_.scratch_bytes / std::max<int64_t>(1, bytes)));
+  const int64_t tiles = std::max<int64_t>(1, (scan_.queries.count + most - 1) / most);
+  return (scan_.queries.count + tiles - 1) / tiles;
 }
 
 void Scanner::distances(float* to) {
-  const int64_t rows = scan_.rows.count, size = tile_size(scan_.queries.count, 4 * rows);
+  const int64_t rows = scan_.rows.count, size = tile_size(4 * rows);
   const auto scores = gpu_.allocate<float>(size * rows);
   for (int64_t first = 0; first < scan_.queries.count; first += size) {
     const Metric metric = tile(first, size);
     const int64_t count = metric.queries.count;
     gpu_.run(ScoreAll{metric, nullptr, count, ScoreAll::kDistances, scores, rows});
-    gpu_.download<float>(scores, count * rows, to + first * rows);
+    gpu_.receive(scores, count * rows, to + first * rows, budget_.threads);
   }
 }
 
-void Scanner::top_k(int64_t k, int32_t* rows, float* distances) {
+Scanner::Plan Scanner::plan(int64_t k) const {
+  const int64_t count = scan_.rows.count, panels = count / kRowPanel;
+  // Nothing overlaps the host's work on the last tile, so tiles with many results are kept short,
+  // though not so short that the GPU idles.
+  const int64_t most = std::max(100'000 / k, std::min<int64_t>(512, 2'000'000 / k));
+  const int64_t part = std::max(budget_.part_keys, 8 * k);
+  const int64_t plain_size = tile_size(sizeof(Key) * (count + count / part * k + k), most);
   // The sample must have several groups for each neighbour, or its threshold says little.
-  const int64_t most = std::min<int64_t>(kSharedKeys, scan_.rows.count / kRowPanel / kWarpPanels);
-  if (k > most || scan_.rows.width > kWidestCoded) return top_k_plain({}, k, rows, distances);
-
-  top_k_bounded(k, rows, distances);
-  std::vector<int32_t> crowded;
-  for (int64_t query = 0; query < scan_.queries.count; ++query) {
-    if (rows[query * k] < 0) crowded.push_back(query);
+  if (k > std::min<int64_t>(kSharedKeys, panels / kWarpPanels) || scan_.rows.width > kWidestCoded) {
+    return {k, part, plain_size, plain_size};
   }
-  if (crowded.empty()) return;
-  std::vector<int32_t> their_rows(crowded.size() * k);
-  std::vector<float> their_distances(crowded.size() * k);
-  top_k_plain(crowded, k, their_rows.data(), their_distances.data());
-  for (int64_t i = 0; i < std::ssize(crowded); ++i) {
-    std::copy_n(&their_rows[i * k], k, rows + crowded[i] * k);
-    std::copy_n(&their_distances[i * k], k, distances + crowded[i] * k);
-  }
-}
-
-void Scanner::top_k_bounded(int64_t k, int32_t* rows, float* distances) {
-  const int64_t queries = scan_.queries.count, count = scan_.rows.count, panels = count / kRowPanel;
   const auto best = static_cast<int64_t>(std::sqrt(kCandidateCost * k * count)) / kRowPanel;
   const int64_t groups = std::min(best, panels) / kWarpPanels * kWarpPanels;
   // A few queries can afford more room, and gain more by it: scoring every row costs them nearly
   // what it would cost a full tile.
-  const int64_t spare = budget_.spare_candidates * (queries <= 128 ? 16 : 1);
-  const int64_t room = std::min(count, kHeadroom * k * panels / groups + spare), stride = k + room;
-  const int64_t size = tile_size(queries, sizeof(Key) * (stride + k) + 4 * groups +
-                                              CodedQueries::bytes_each(scan_.rows.width));
-  const auto minima = gpu_.allocate<float>(size * groups);
-  const auto keys = gpu_.allocate<Key>(size * stride);
+  const int64_t spare = budget_.spare_candidates * (scan_.queries.count <= 128 ? 16 : 1);
+  const int64_t room = std::min(count, kHeadroom * k * panels / groups + spare);
+  const int64_t bytes =
+      sizeof(Key) * (k + room) + 4 * groups + CodedQueries::bytes_each(scan_.rows.width);
+  return {k, part, plain_size, tile_size(bytes, most), groups, room};
+}
 
-  for (int64_t first = 0; first < queries; first += size) {
-    const Metric metric = tile(first, size);
-    const CodedQueries coded(gpu_, metric, *scan_.sketch);
-    gpu_.run(Sample{coded.with_rows, groups, minima});
-    gpu_.run(Threshold{minima, metric.queries.count, groups, k, coded.thresholds});
-    Candidates found{keys + k, stride, coded.counts, static_cast<int32_t>(room)};
-    gpu_.run(Filter{coded.with_rows, nullptr, coded.thresholds, found});
-    gpu_.run(Rescore{metric, found, k});
-    write_nearest({keys, coded.counts, metric.queries.count, stride, k, nullptr, nullptr},
-                  rows + first * k, distances + first * k);
+void Scanner::top_k(
+    int64_t k,
+    const std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>& deliver) {
+  const Plan how = plan(k);
+  const auto queue = [&](int64_t first) -> std::unique_ptr<Nearest> {
+    if (first >= scan_.queries.count) return nullptr;
+    const Metric metric = tile(first, how.size);
+    return how.groups ? queue_bounded(metric, how) : queue_plain(metric, {}, how);
+  };
+  std::unique_ptr<Nearest> next = queue(0);
+  for (int64_t first = 0; next; first += how.size) {
+    const std::unique_ptr<Nearest> nearest = std::exchange(next, queue(first + how.size));
+    finish(*nearest, how);
+    deliver(first, nearest->rows, nearest->distances);
   }
 }
 
-// The results are those of `chosen` in turn, or of every query if it is empty.
-void Scanner::top_k_plain(std::span<const int32_t> chosen, int64_t k, int32_t* rows,
-                          float* distances) {
-  const int64_t queries = chosen.empty() ? scan_.queries.count : std::ssize(chosen);
-  const int64_t all = scan_.rows.count, part = std::max(budget_.part_keys, 8 * k);
-  const int64_t size = tile_size(queries, sizeof(Key) * (all + all / part * k + 2 * k));
-  const auto numbers = gpu_.upload(chosen);
-  const auto scores = gpu_.allocate<Key>(size * all);
+std::unique_ptr<Scanner::Nearest> Scanner::queue_bounded(const Metric& metric, const Plan& plan) {
+  const int64_t count = metric.queries.count, k = plan.k, stride = k + plan.room;
+  const CodedQueries coded(gpu_, metric, *scan_.sketch);
+  const auto minima = gpu_.allocate<float>(count * plan.groups);
+  const auto keys = gpu_.allocate<Key>(count * stride);
+  const Candidates found{keys + k, stride, coded.counts, static_cast<int32_t>(plan.room)};
+  gpu_.run(Sample{coded.with_rows, plan.groups, minima});
+  gpu_.run(Threshold{minima, count, plan.groups, k, coded.thresholds});
+  gpu_.run(Filter{coded.with_rows, nullptr, coded.thresholds, found});
+  gpu_.run(Rescore{metric, found, k});
+  return std::make_unique<Nearest>(gpu_, metric, Select{keys, coded.counts, count, stride, k});
+}
 
-  for (int64_t first = 0; first < queries; first += size) {
-    const int64_t count = std::min(size, queries - first);
-    gpu_.run(ScoreAll{numbers ? tile(0, scan_.queries.count) : tile(first, count),
-                      numbers ? numbers + first : nullptr, count, ScoreAll::kKeys, scores, all});
-    Array<Key> keys = scores;
-    int64_t each = all;
-    while (each >= 2 * part || (k > kSharedKeys && each > k)) {
-      const int64_t parts = std::max<int64_t>(1, each / part);
-      const auto fewer = gpu_.allocate<Key>(count * parts * k);
-      gpu_.run(Narrow{keys, count, each, parts, k, fewer});
-      keys = fewer, each = parts * k;
+std::unique_ptr<Scanner::Nearest> Scanner::queue_plain(const Metric& metric,
+                                                       std::span<const int32_t> chosen,
+                                                       const Plan& plan) {
+  const int64_t count = chosen.empty() ? metric.queries.count : std::ssize(chosen), k = plan.k;
+  int64_t each = metric.rows.count;
+  Array<Key> keys = gpu_.allocate<Key>(count * each);
+  gpu_.run(ScoreAll{metric, gpu_.upload(chosen), count, ScoreAll::kKeys, keys, each});
+  while (each >= 2 * plan.part || (k > kSharedKeys && each > k)) {
+    const int64_t parts = std::max<int64_t>(1, each / plan.part);
+    const auto fewer = gpu_.allocate<Key>(count * parts * k);
+    gpu_.run(Narrow{keys, count, each, parts, k, fewer});
+    keys = fewer, each = parts * k;
+  }
+  return std::make_unique<Nearest>(gpu_, metric, Select{keys, nullptr, count, each, k});
+}
+
+// Waits for the tile, and answers the queries that had too many candidates.
+void Scanner::finish(const Nearest& nearest, const Plan& plan) {
+  nearest.used.wait();
+  const int64_t k = plan.k;
+  std::vector<int32_t> crowded;
+  for (int32_t query = 0; query < nearest.metric.queries.count; ++query) {
+    if (nearest.rows[query * k] < 0) crowded.push_back(query);
+  }
+  for (std::span<const int32_t> left = crowded; !left.empty();) {
+    InterruptScope::poll();
+    const auto some = left.first(std::min<int64_t>(plan.plain_size, std::ssize(left)));
+    const std::unique_ptr<Nearest> theirs = queue_plain(nearest.metric, some, plan);
+    theirs->used.wait();
+    for (int64_t i = 0; i < std::ssize(some); ++i) {
+      std::copy_n(&theirs->rows[i * k], k, &nearest.rows[some[i] * k]);
+      std::copy_n(&theirs->distances[i * k], k, &nearest.distances[some[i] * k]);
     }
-    write_nearest({keys, nullptr, count, each, k, nullptr, nullptr}, rows + first * k,
-                  distances + first * k);
+    left = left.subspan(some.size());
   }
-}
-
-void Scanner::write_nearest(Select job, int32_t* rows, float* distances) {
-  const int64_t count = job.queries * job.k;
-  const auto their_rows = gpu_.allocate<int32_t>(count);
-  const auto their_distances = gpu_.allocate<float>(count);
-  job.rows = their_rows, job.distances = their_distances;
-  gpu_.run(job);
-  gpu_.copy(job.rows, count, rows);
-  gpu_.download(job.distances, count, distances);
 }
 
 Lists Scanner::within(std::span<const float> limits) {
@@ -173,7 +206,7 @@ Lists Scanner::within(std::span<const float> limits) {
   int64_t room = std::min(scan_.rows.count, budget_.spare_candidates);
   while (lists.count() < scan_.queries.count) {
     const int64_t bytes = 2 * sizeof(Key) * room + CodedQueries::bytes_each(scan_.rows.width);
-    const Metric metric = tile(lists.count(), tile_size(scan_.queries.count, bytes));
+    const Metric metric = tile(lists.count(), tile_size(bytes));
     const int64_t count = metric.queries.count;
     const CodedQueries coded(gpu_, metric, *scan_.sketch);
     const auto keys = gpu_.allocate<Key>(count * room);

@@ -6,6 +6,8 @@
 // as among duplicates, is scored against every row instead, as are all queries where k is large.
 #pragma once
 
+#include <functional>
+
 #include "cuda/gpu.h"
 #include "cuda/sketch.h"
 
@@ -16,6 +18,7 @@ struct Budget {
   int64_t scratch_bytes = 256 << 20;  // for one tile, unless a single query needs more
   int64_t spare_candidates = 1024;    // room a query, beyond what its sample predicts
   int64_t part_keys = 8192;           // the fewest that one block chooses among, of a longer row
+  int threads = 1;                    // for copying to and from the host
 };
 
 std::unique_ptr<Device> make_device(int gpu, Budget budget);
@@ -26,18 +29,26 @@ class Scanner {
   Scanner(Gpu& gpu, const Budget& budget, const Scan& scan);
 
   void distances(float* to);
-  void top_k(int64_t k, int32_t* rows, float* distances);
+  // Calls deliver(first query, rows, distances) for each tile, while the GPU works on the next.
+  void top_k(int64_t k,
+             const std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>&
+                 deliver);
   Lists within(std::span<const float> limits);
 
  private:
   struct CodedQueries;
+  struct Nearest;
+  struct Plan;
 
   Metric tile(int64_t first, int64_t count) const;
   // How many queries of `bytes` each go in a tile, so that the tiles are about equal.
-  int64_t tile_size(int64_t queries, int64_t bytes) const;
-  void top_k_bounded(int64_t k, int32_t* rows, float* distances);
-  void top_k_plain(std::span<const int32_t> chosen, int64_t k, int32_t* rows, float* distances);
-  void write_nearest(Select job, int32_t* rows, float* distances);
+  int64_t tile_size(int64_t bytes, int64_t most = INT32_MAX) const;
+  Plan plan(int64_t k) const;
+  std::unique_ptr<Nearest> queue_bounded(const Metric& metric, const Plan& plan);
+  // Of the queries in `chosen`, or of all if it is empty.
+  std::unique_ptr<Nearest> queue_plain(const Metric& metric, std::span<const int32_t> chosen,
+                                       const Plan& plan);
+  void finish(const Nearest& nearest, const Plan& plan);
 
   const Current current_;
   Gpu& gpu_;

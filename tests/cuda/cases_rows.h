@@ -1,6 +1,8 @@
 // Loading, copying, combining and multiplying rows.
 #pragma once
 
+#include <numeric>
+
 #include "cases.h"
 
 namespace cases {
@@ -51,6 +53,17 @@ inline const Case copying("rows copy between views", [] {
     on.store(to.rows, 37, values.data());
     return values;
   });
+});
+
+inline const Case sending("large arrays cross in pieces, on several threads", [] {
+  std::vector<float> values(5'000'003), back(values.size());
+  std::iota(values.begin(), values.end(), 0);
+  cuda::Gpu& gpu = cuda::Gpu::get(0);
+  const cuda::Current current(0);
+  const auto held = gpu.allocate<float>(values.size());
+  gpu.send(values.data(), values.size(), held, 3);
+  gpu.receive(held, values.size(), back.data(), 3);
+  expect(same_bits(values, back));
 });
 
 inline const Case combining("rows combine", [] {

@@ -22,6 +22,21 @@ inline const Case pruning("the bound prunes rows that share a large mean, and no
   }
 });
 
+inline const Case stopping("a search that is stopped leaves no work on memory that it let go", [] {
+  Search search{noise(4, 8, 1), noise(100, 8, 2)};
+  search.budget.scratch_bytes = 1;
+  search.on(*cuda_device(0), [&](const Device&, const Scan& scan) {
+    cuda::Gpu& gpu = cuda::Gpu::get(0);
+    const auto stop = [](auto...) { throw InputError("stop"); };
+    expect(throws<InputError>([&] { cuda::Scanner(gpu, search.budget, scan).top_k(2, stop); }));
+    const cuda::Current current(0);
+    const cuda::Pinned reused[] = {{gpu, 16}, {gpu, 16}};
+    for (const auto& block : reused) *block.as<int32_t>() = -7;
+    gpu.wait();
+    for (const auto& block : reused) expect(*block.as<int32_t>() == -7);
+  });
+});
+
 inline const Case leaving_alone("the thread's GPU is left as it was", [] {
   const auto search_the_second = [] {
     const Search search{noise(1, 8, 1), noise(40, 8, 2)};
@@ -39,12 +54,14 @@ inline const Case leaving_alone("the thread's GPU is left as it was", [] {
 
 inline const Case running_out("memory is reused, runs out cleanly and is all given back", [] {
   const auto gpu = cuda_device(0);
-  cuda::Pool& pool = cuda::Gpu::get(0).pool;
-  pool.trim(0);
+  const auto trim = [] {
+    for (cuda::Pool* pool : {&cuda::Gpu::get(0).pool, &cuda::Gpu::get(0).pinned}) pool->trim(0);
+  };
+  trim();
   const std::size_t at_first = emulation::bytes_held();
   const Search search{noise(2, 8, 1), noise(100, 8, 2)};
   search.on(*gpu, [&](const Device&, const Scan& scan) {
-    pool.trim(0);
+    trim();
     const std::size_t resident = emulation::bytes_held();
     int refusals = 0;
     for (std::size_t spare = 0;; spare += 500, ++refusals) {
@@ -58,10 +75,11 @@ inline const Case running_out("memory is reused, runs out cleanly and is all giv
     search.check_top_k(*gpu, scan, 2);
     expect(emulation::bytes_held() == warm);
   });
+  cuda::Gpu::get(0).pinned.trim(0);
   emulation::limit_memory(at_first + 1'000'000);
   expect(gpu->allocate(1'000'000) != nullptr);  // only once the idle blocks have been given back
   emulation::limit_memory(SIZE_MAX);
-  pool.trim(0);
+  trim();
   expect(emulation::bytes_held() == at_first);
 });
 

@@ -9,11 +9,9 @@ import reidsdk
 from reidsdk import _core
 from reidsdk.errors import DeviceError, InputError, ResourceError
 
-pytestmark = pytest.mark.parametrize("device", ["cuda"], indirect=True)
-
 
 @pytest.fixture
-def torch(device):
+def torch(gpu):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
@@ -46,22 +44,22 @@ def assert_same(found, wanted):
         (40_000, 5000, 16, 3),
     ],
 )
-def test_search_gives_the_cpus_bits(device, metric, queries, rows, dimension, k):
+def test_search_gives_the_cpus_bits(gpu, metric, queries, rows, dimension, k):
     gallery, asked = people(rows, dimension, 1), people(queries, dimension, 2)
-    assert_same(*(reidsdk.Index(gallery, metric, on).search(asked, k) for on in (device, "cpu")))
+    assert_same(*(reidsdk.Index(gallery, metric, on).search(asked, k) for on in (gpu, "cpu")))
 
 
-def test_duplicates_and_filters(device):
+def test_duplicates_and_filters(gpu):
     gallery = people(60_000, 96, 1)
     gallery[10_000:50_000] = gallery[7]
     asked = np.vstack([gallery[:300], people(300, 96, 2)])
-    indexes = [reidsdk.Index(gallery, device=on) for on in (device, "cpu")]
+    indexes = [reidsdk.Index(gallery, device=on) for on in (gpu, "cpu")]
     for allow in (None, np.arange(60_000) % 3 == 0, np.arange(5, 60_000, 4001)):
         assert_same(*(index.search(asked, 12, allow=allow) for index in indexes))
 
 
 @pytest.mark.parametrize("kind", ["end", "pooled", "fused", "k-reciprocal", "auto"])
-def test_reranking_gives_the_cpus_bits_through_changes(device, kind):
+def test_reranking_gives_the_cpus_bits_through_changes(gpu, kind):
     gallery, asked = people(12_000, 200, 1), people(500, 200, 2)
     rerank = {
         "end": lambda: reidsdk.END(3, 8, 2),
@@ -80,12 +78,12 @@ def test_reranking_gives_the_cpus_bits_through_changes(device, kind):
         index.remove(np.arange(0, 12_000, 17))
         return *first, *index.search(asked, 20, rerank), index.distances(asked[:50], rerank)
 
-    assert_same(history(device), history("cpu"))
+    assert_same(history(gpu), history("cpu"))
 
 
-def test_threads_search_beside_a_writer(device):
+def test_threads_search_beside_a_writer(gpu):
     gallery = people(20_000, 128, 1)
-    index = reidsdk.Index(gallery, device=device)
+    index = reidsdk.Index(gallery, device=gpu)
     wanted = reidsdk.Index(gallery).search(gallery[:400], 5)
 
     def work(task):
@@ -98,16 +96,16 @@ def test_threads_search_beside_a_writer(device):
         list(pool.map(work, range(200)))
 
 
-def test_a_gpu_that_is_not_there_is_named(device):
+def test_a_gpu_that_is_not_there_is_named(gpu):
     with pytest.raises(DeviceError, match="no GPU 99"):
         reidsdk.Index(dimension=4, device="cuda:99")
 
 
-def test_running_out_of_memory_loses_nothing(device, torch):
+def test_running_out_of_memory_loses_nothing(gpu, torch):
     gallery = people(1000, 512, 1)
-    index = reidsdk.Index(gallery, device=device)
+    index = reidsdk.Index(gallery, device=gpu)
     free, _ = torch.cuda.mem_get_info()
-    too_many = torch.empty((int(0.6 * free) // 2048, 512), device=device)
+    too_many = torch.empty((int(0.6 * free) // 2048, 512), device=gpu)
     with pytest.raises(ResourceError, match="MiB on GPU 0"):
         index.add(too_many)
     del too_many
@@ -115,33 +113,33 @@ def test_running_out_of_memory_loses_nothing(device, torch):
     assert_same(index.search(gallery[:9]), reidsdk.Index(gallery).search(gallery[:9]))
 
 
-def test_device_arrays_are_read_after_the_work_that_writes_them(device, torch):
+def test_device_arrays_are_read_after_the_work_that_writes_them(gpu, torch):
     gallery = people(5000, 100, 1)
-    source = torch.from_numpy(gallery).to(device)
+    source = torch.from_numpy(gallery).to(gpu)
     late = torch.zeros_like(source)
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(100_000_000)
         late.copy_(source)
-        index = reidsdk.Index(late, device=device)
+        index = reidsdk.Index(late, device=gpu)
     assert_same(index.search(source[3:40]), reidsdk.Index(gallery).search(gallery[3:40]))
     assert_same(index.search(source[3]), index.search(gallery[3]))
 
 
-def test_cupy_arrays_are_taken_too(device):
+def test_cupy_arrays_are_taken_too(gpu):
     cupy = pytest.importorskip("cupy")
     gallery = people(500, 20, 1)
-    index = reidsdk.Index(cupy.asarray(gallery), device=device)
+    index = reidsdk.Index(cupy.asarray(gallery), device=gpu)
     assert_same(index.search(cupy.asarray(gallery)), reidsdk.Index(gallery).search(gallery))
 
 
-def test_unusable_device_arrays_are_refused(device, torch):
-    vectors = torch.ones((6, 8), device=device)
-    index = reidsdk.Index(vectors, device=device)
+def test_unusable_device_arrays_are_refused(gpu, torch):
+    vectors = torch.ones((6, 8), device=gpu)
+    index = reidsdk.Index(vectors, device=gpu)
     with pytest.raises(InputError, match="float16"):
         index.search(vectors.half())
     with pytest.raises(InputError, match="contiguous"):
-        index.search(torch.ones((8, 6), device=device).T)
+        index.search(torch.ones((8, 6), device=gpu).T)
     with pytest.raises(InputError, match="on a GPU"):
         reidsdk.Index(vectors)
     vectors[4, 2] = torch.nan
@@ -157,7 +155,7 @@ def frame_and_boxes():
 
 
 @pytest.mark.parametrize("size", [(384, 128), (17, 5)])
-def test_crops_of_a_host_frame_are_the_cpus(device, size):
+def test_crops_of_a_host_frame_are_the_cpus(gpu, size):
     frame, boxes = frame_and_boxes()
     frame.flags.writeable = False
     for view in (frame, frame[::-1, 5::2, ::-1]):
@@ -165,11 +163,11 @@ def test_crops_of_a_host_frame_are_the_cpus(device, size):
         np.testing.assert_array_equal(found, _core.crop_boxes(view, boxes, *size)[0])
 
 
-def test_crops_of_a_device_frame_are_queued_on_the_given_stream(device, torch):
+def test_crops_of_a_device_frame_are_queued_on_the_given_stream(gpu, torch):
     frame, boxes = frame_and_boxes()
-    planar = torch.from_numpy(frame).to(device).permute(2, 0, 1).contiguous()
+    planar = torch.from_numpy(frame).to(gpu).permute(2, 0, 1).contiguous()
     late = torch.zeros_like(planar)
-    crops = torch.empty((len(boxes), 128, 64, 3), dtype=torch.uint8, device=device)
+    crops = torch.empty((len(boxes), 128, 64, 3), dtype=torch.uint8, device=gpu)
     stream = torch.cuda.Stream()
     torch.cuda._sleep(100_000_000)
     late.copy_(planar)

@@ -97,39 +97,70 @@ __global__ void __launch_bounds__(kThreads, 3) score_candidates(const ScoreCandi
              job.to + job.starts[query]);
 }
 
-// A pair of threads scores 4 x 4 pairs, a warp 16 x 16, and a block 32 queries by 64 rows.
+// A pair of threads scores 4 x 4 pairs, a warp 16 x 16, and a block 32 queries by 64 rows. Their
+// columns pass through shared memory 32 at a time, the next ones being read meanwhile.
 constexpr int kScoreQueries = 32, kScoreRows = 64;
 
 template <bool kSquares>
 __global__ void __launch_bounds__(kThreads, 2) score_all(const ScoreAll job) {
+  constexpr int kColumns = 32, kQuads = kColumns / 4, kRead = kThreads / kQuads;
+  constexpr int kReads = (kScoreQueries + kScoreRows) / kRead;
+  static_assert(kRead == kScoreQueries);
+  // The padding puts the four lines that a warp reads at once in different banks.
+  __shared__ float4 lines[2][kScoreQueries + kScoreRows][kQuads + 2];
+
   const Metric& metric = job.metric;
+  const int width = metric.rows.width, warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
   const unsigned tiles = divide_up(job.count, kScoreQueries);
-  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
-  const int64_t warp_item = int64_t{blockIdx.x % tiles} * kScoreQueries + warp / 4 * 16;
-  const int64_t warp_row = int64_t{blockIdx.x / tiles} * kScoreRows + warp % 4 * 16;
-  if (warp_item >= job.count || warp_row >= metric.rows.count) return;
-  const int64_t first_item = warp_item + lane / 8 * 4, first_row = warp_row + lane / 2 % 4 * 4;
+  const int64_t block_item = int64_t{blockIdx.x % tiles} * kScoreQueries;
+  const int64_t block_row = int64_t{blockIdx.x / tiles} * kScoreRows;
   const auto query_of = [&](int64_t item) { return job.chosen ? job.chosen[item] : item; };
 
-  const float *queries[4], *rows[4];
+  const int line = threadIdx.x / kQuads, quad = threadIdx.x % kQuads;
+  const float* sources[kReads] = {metric.queries.data +
+                                  metric.queries.stride *
+                                      query_of(lesser(block_item + line, job.count - 1))};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    queries[i] = own_half(metric.queries, query_of(lesser(first_item + i, job.count - 1)));
-    rows[i] = own_half(metric.rows, lesser(first_row + i, metric.rows.count - 1));
+  for (int i = 1; i < kReads; ++i) {
+    const int64_t row = lesser(block_row + (i - 1) * kRead + line, metric.rows.count - 1);
+    sources[i] = metric.rows.data + row * metric.rows.stride;
   }
+  float4 coming[kReads] = {};
+  const auto read = [&](int column) {
+#pragma unroll
+    for (int i = 0; i < kReads; ++i) {
+      if (column + 4 * quad < width) coming[i] = load4(sources[i] + column + 4 * quad);
+    }
+  };
+
+  const int own_item = warp / 4 * 16 + lane / 8, own_row = warp % 4 * 16 + lane / 2 % 4;
+  const bool busy = block_item + warp / 4 * 16 < job.count;
   float4 lanes[4][4] = {};
+  read(0);
 #pragma unroll 1
-  for (int64_t column = 0; column < metric.rows.width; column += kLanes) {
-    float4 a[4], b[4];
+  for (int column = 0; column < width; column += kColumns) {
+    auto& tile = lines[column / kColumns % 2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[i] = load4(queries[i] + column), b[i] = load4(rows[i] + column);
+    for (int i = 0; i < kReads; ++i) tile[i * kRead + line][quad] = coming[i];
+    __syncthreads();
+    read(column + kColumns);
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      lanes[i / 4][i % 4] = add_terms<kSquares>(lanes[i / 4][i % 4], a[i / 4], b[i % 4]);
+    for (int step = 0; step < kColumns / kLanes; ++step) {
+      if (!busy || column + step * kLanes >= width) break;
+      float4 b[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) b[j] = tile[kScoreQueries + own_row + 4 * j][2 * step + lane % 2];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float4 a = tile[own_item + 4 * i][2 * step + lane % 2];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) lanes[i][j] = add_terms<kSquares>(lanes[i][j], a, b[j]);
+      }
     }
   }
+  if (!busy) return;
 
-  float sums[8];  // the even thread writes the even rows
+  float sums[8];  // each thread of a pair writes half
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const float even = total(lanes[i / 2][i % 2 * 2]), odd = total(lanes[i / 2][i % 2 * 2 + 1]);
@@ -137,7 +168,8 @@ __global__ void __launch_bounds__(kThreads, 2) score_all(const ScoreAll job) {
   }
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    const int64_t item = first_item + i / 2, row = first_row + i % 2 * 2 + lane % 2;
+    const int64_t item = block_item + own_item + 4 * (i / 2);
+    const int64_t row = block_row + own_row + 4 * (i % 2 * 2 + lane % 2);
     if (item >= job.count || row >= metric.rows.count) continue;
     const int64_t at = item * job.stride + row;
     const float score = job.output == ScoreAll::kProducts

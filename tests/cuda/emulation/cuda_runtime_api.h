@@ -24,7 +24,7 @@ enum cudaError_t {
   cudaErrorInvalidResourceHandle,
 };
 enum cudaMemcpyKind { cudaMemcpyDefault };
-enum { cudaEnableDefault, cudaStreamNonBlocking, cudaEventDisableTiming };
+enum { cudaEnableDefault, cudaStreamNonBlocking, cudaEventDisableTiming, cudaHostAllocDefault };
 
 using cudaStream_t = struct Stream*;
 using cudaEvent_t = struct Event*;
@@ -41,6 +41,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu);
 cudaError_t cudaSetDevice(int gpu);
 cudaError_t cudaMalloc(void** data, std::size_t bytes);
 cudaError_t cudaFree(void* data);
+cudaError_t cudaHostAlloc(void** data, std::size_t bytes, unsigned);
+cudaError_t cudaFreeHost(void* data);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream);
 cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <new>
@@ -11,10 +12,12 @@
 
 struct Stream {
   int gpu;
-  std::vector<std::function<void()>> queue;
+  std::deque<std::function<void()>> queue = {};
+  std::size_t done = 0;
 };
 struct Event {
   Stream* stream = nullptr;
+  std::size_t after = 0;
 };
 
 namespace {
@@ -36,12 +39,14 @@ Stream& resolve(cudaStream_t stream) {
   return !stream || stream == cudaStreamLegacy ? *machine.streams.at(current) : *stream;
 }
 
-void drain(Stream& stream) {
-  for (const auto& work : stream.queue) work();
-  stream.queue.clear();
+void drain(Stream& stream, std::size_t until = SIZE_MAX) {
+  for (; !stream.queue.empty() && stream.done < until; ++stream.done) {
+    stream.queue.front()();
+    stream.queue.pop_front();
+  }
 }
 
-bool on_a_gpu(const void* address) {
+bool is_ours(const void* address) {
   auto block = machine.blocks.upper_bound(static_cast<const char*>(address));
   if (block == machine.blocks.begin()) return false;
   --block;
@@ -104,6 +109,11 @@ cudaError_t cudaFree(void* data) {
   return cudaSuccess;
 }
 
+cudaError_t cudaHostAlloc(void** data, std::size_t bytes, unsigned) {
+  return cudaMalloc(data, bytes);
+}
+cudaError_t cudaFreeHost(void* data) { return cudaFree(data); }
+
 cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
                               std::size_t from_pitch, std::size_t bytes, std::size_t rows,
                               cudaMemcpyKind, cudaStream_t stream) {
@@ -111,7 +121,7 @@ cudaError_t cudaMemcpy2DAsync(void* to, std::size_t to_pitch, const void* from,
   if (bytes > to_pitch || bytes > from_pitch) return cudaErrorInvalidValue;
   const char* source = static_cast<const char*>(from);
   std::vector<char> staged;  // pageable memory is read at once
-  if (!on_a_gpu(from)) staged.assign(source, source + (rows - 1) * from_pitch + bytes);
+  if (!is_ours(from)) staged.assign(source, source + (rows - 1) * from_pitch + bytes);
   resolve(stream).queue.push_back([=, staged = std::move(staged)] {
     for (std::size_t row = 0; row < rows; ++row) {
       std::memcpy(static_cast<char*>(to) + row * to_pitch,
@@ -146,11 +156,14 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const std::lock_guard lock(machine.mutex);
   event->stream = &resolve(stream);
+  event->after = event->stream->done + event->stream->queue.size();
   return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return event->stream ? cudaStreamSynchronize(event->stream) : cudaSuccess;
+  const std::lock_guard lock(machine.mutex);
+  if (event->stream) drain(*event->stream, event->after);
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
