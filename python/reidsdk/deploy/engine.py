@@ -79,7 +79,15 @@ def build_engine(
             if device and library.name == "tensorrt_rtx":
                 config.num_compute_capabilities = 1
                 config.set_compute_capability(library.trt.ComputeCapability.CURRENT, 0)
-            return _build_plan(library, builder, config, Path(model), timing_cache)
+            plan = _build_plan(library, builder, config, Path(model), timing_cache)
+            if device and not _loads(library, plan):
+                rtx = library.name == "tensorrt_rtx"
+                raise DeviceError(
+                    f"{library.platform(device)} cannot load the engine that it built"
+                    + ("; for this GPU, install reidsdk's [tensorrt] extra" if rtx else "")
+                    + library.reasons()
+                )
+            return plan
 
     plan = _watch(library.trt, build, progress)
     header = EngineHeader(card, library.platform(device), max_batch, str(files[0]))
@@ -130,6 +138,12 @@ def _build_plan(
         with replacing(timing_cache) as partial:
             partial.write_bytes(cache.serialize())
     return bytes(plan)
+
+
+def _loads(library: Library, plan: bytes) -> bool:
+    """TensorRT-RTX builds without complaint for a GPU that it cannot run on, such as the H100."""
+    runtime = library.trt.Runtime(library.logger)
+    return runtime.deserialize_cuda_engine(plan) is not None
 
 
 def _watch(
