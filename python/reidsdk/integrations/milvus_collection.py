@@ -1,0 +1,153 @@
+"""One Milvus collection of labelled vectors, used within Milvus's documented limits."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pymilvus import DataType, MilvusClient
+
+from reidsdk.errors import InputError
+from reidsdk.gallery.entries import MAX_NAME_LENGTH
+
+MAX_DIMENSION = 32_768
+MAX_TOP_K = 16_384
+# The most vectors that the client fetches and holds at once.
+BLOCK_BYTES = 512 << 20
+# Half of the 64 MB that one request or reply may hold.
+_MESSAGE_BYTES = 32 << 20
+_NAME_BYTES = 4 * MAX_NAME_LENGTH
+_LABEL_BYTES = 2 * _NAME_BYTES + 128
+_ID_BYTES = 32
+_HEADER = "reidsdk.header"
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"})
+
+LABELS = ["key", "camera", "time"]
+Row: TypeAlias = dict[str, Any]
+
+
+class Found(NamedTuple):
+    """A row's id, and its inner product with a query."""
+
+    id: str
+    product: float
+
+
+def as_text(name: str) -> str:
+    """Refuses the stray bytes that a file's name may carry, since Milvus stores UTF-8."""
+    try:
+        name.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{name!r:.80} is not UTF-8 text, which Milvus needs; rename it"
+        ) from error
+    return name
+
+
+def row_id(key: str) -> str:
+    """A key's primary key. The client pastes primary keys into filters, so they are plain hex."""
+    return hashlib.blake2b(as_text(key).encode(), digest_size=_ID_BYTES // 2).hexdigest()
+
+
+def one_of(field: str, names: Iterable[str]) -> str:
+    """The filter that `field` is one of `names`, which stay text whatever they hold."""
+    quoted = ", ".join(f'"{as_text(name).translate(_ESCAPES)}"' for name in names)
+    return f"{field} in [{quoted}]"
+
+
+def stack(rows: Iterable[Row]) -> NDArray[np.float32]:
+    """The vectors of some rows."""
+    return np.array([row["vector"] for row in rows], np.float32)
+
+
+def read_header(client: MilvusClient, name: str) -> Row:
+    """What a collection was created with, or last given; empty if it is not ours."""
+    return dict(json.loads(client.describe_collection(name)["properties"].get(_HEADER, "{}")))
+
+
+class Collection:
+    """Rows of id, vector, key, camera and time, ranked by inner product."""
+
+    def __init__(self, client: MilvusClient, name: str, dimension: int) -> None:
+        self.client, self.name, self.dimension = client, name, dimension
+        self._batch = _MESSAGE_BYTES // (4 * dimension + _LABEL_BYTES)
+
+    def exists(self) -> bool:
+        """Whether Milvus has it."""
+        return bool(self.client.has_collection(self.name))
+
+    def create(self, index_type: str, header: Row) -> None:
+        """Makes it, empty. Strong consistency lets a search see every earlier write."""
+        schema = self.client.create_schema(enable_dynamic_field=False)
+        schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=_ID_BYTES)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self.dimension)
+        schema.add_field("key", DataType.VARCHAR, max_length=_NAME_BYTES)
+        schema.add_field("camera", DataType.VARCHAR, max_length=_NAME_BYTES, nullable=True)
+        schema.add_field("time", DataType.DOUBLE)
+        index = self.client.prepare_index_params()
+        settings = {"M": 32, "efConstruction": 200} if index_type == "HNSW" else {}
+        index.add_index("vector", index_type=index_type, metric_type="IP", params=settings)
+        self.client.create_collection(
+            self.name,
+            schema=schema,
+            index_params=index,
+            consistency_level="Strong",
+            properties={_HEADER: json.dumps(header)},
+        )
+
+    def set_header(self, header: Row) -> None:
+        """Replaces the header."""
+        self.client.alter_collection_properties(self.name, {_HEADER: json.dumps(header)})
+
+    def count(self, where: str = "") -> int:
+        """The number of rows that pass a filter."""
+        return int(self.client.query(self.name, where, ["count(*)"])[0]["count(*)"])
+
+    def upsert(self, labels: Sequence[Row], vectors: NDArray[np.float32]) -> None:
+        """Writes rows, in place of any with the same ids."""
+        for part in slices(len(labels), self._batch):
+            rows = zip(labels[part], vectors[part], strict=True)
+            self.client.upsert(self.name, [row | {"vector": vector} for row, vector in rows])
+
+    def delete(self, ids: Sequence[str]) -> None:
+        """Removes the rows with these ids."""
+        for part in slices(len(ids), MAX_TOP_K):
+            self.client.delete(self.name, filter=one_of("id", ids[part]))
+
+    def get(self, ids: Iterable[str], fields: list[str]) -> dict[str, Row]:
+        """The rows that exist, by id."""
+        wanted, found = list(set(ids)), {}
+        for part in slices(len(wanted), self._batch):
+            for row in self.client.query(self.name, one_of("id", wanted[part]), fields):
+                if "vector" in row:  # A list of floats takes eight times the memory.
+                    row["vector"] = np.array(row["vector"], np.float32)
+                found[row["id"]] = row
+        return found
+
+    def ids(self) -> Iterator[list[str]]:
+        """Yields every id, a page at a time."""
+        pages = self.client.query_iterator(self.name, MAX_TOP_K, output_fields=["id"])
+        try:
+            while page := pages.next():
+                yield [row["id"] for row in page]
+        finally:
+            pages.close()
+
+    def search(self, queries: NDArray[np.float32], k: int, where: str = "") -> list[list[Found]]:
+        """Each query's k largest inner products among the rows that pass a filter."""
+        most = min(_MESSAGE_BYTES // max(4 * self.dimension, 2 * _ID_BYTES * k), MAX_TOP_K)
+        settings = {"metric_type": "IP", "params": {"ef": max(2 * k, 128)}}
+        return [
+            [Found(hit["id"], hit["distance"]) for hit in hits]
+            for part in slices(len(queries), most)
+            for hits in self.client.search(
+                self.name, list(queries[part]), where, k, [], settings, anns_field="vector"
+            )
+        ]
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    """Cuts range(count) into runs of at most `size`."""
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,0 +1,99 @@
+"""An archive of vectors, format 1: a folder of Parquet parts and one JSON header.
+
+Parquet readers pass over names that start with "_" or ".", so the folder opens as one table.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from reidsdk.errors import DatasetError
+from reidsdk.files import replacing
+
+FORMAT_VERSION = 1
+HEADER = "_archive.json"
+LABELS = pa.schema(
+    [("key", pa.string()), ("path", pa.string()), ("camera", pa.string()), ("time", pa.float64())]
+)
+_UNREADABLE = b"reidsdk.unreadable"
+
+
+@dataclass(frozen=True)
+class Archive:
+    """What `embed_archive` wrote. `parts` is None until every part is there.
+
+    `unreadable` says what is wrong with each file that has no row.
+    """
+
+    folder: Path
+    fingerprint: str
+    dimension: int
+    rows: int = 0
+    parts: list[str] | None = field(default=None, repr=False)
+    unreadable: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> "Archive":
+        """Reads the header."""
+        header = Path(folder) / HEADER
+        try:
+            values = json.loads(header.read_bytes())
+            if (version := values.pop("format_version")) == FORMAT_VERSION:
+                return cls(Path(folder), **values)
+        except (OSError, AttributeError, KeyError, TypeError, ValueError) as error:
+            raise DatasetError(
+                f"{folder}: not a folder that embed_archive wrote, or a damaged one ({error})"
+            ) from error
+        raise DatasetError(
+            f"{folder}: its format version is {version}, and this reidsdk reads version "
+            f"{FORMAT_VERSION}; upgrade reidsdk"
+        )
+
+    def save(self) -> None:
+        """Writes the header."""
+        values = asdict(self) | {"format_version": FORMAT_VERSION}
+        del values["folder"]
+        with replacing(self.folder / HEADER) as partial:
+            partial.write_text(json.dumps(values, indent=1))
+
+    def read(self) -> Iterator[tuple[pa.Table, NDArray[np.float32]]]:
+        """Yields each part's key, path, camera and time columns, and its vectors."""
+        if self.parts is None:
+            raise DatasetError(f"{self.folder}: not finished; run the same embed_archive again")
+        for name in self.parts:
+            try:
+                table = pq.read_table(self.folder / name, page_checksum_verification=True)
+            except (OSError, pa.ArrowException) as error:
+                raise DatasetError(
+                    f"{self.folder / name}: missing or damaged ({error}); copy it again"
+                ) from error
+            values = table["vector"].combine_chunks().flatten().to_numpy()
+            yield table.select(LABELS.names), values.reshape(-1, self.dimension)
+
+
+def write_part(
+    path: Path, labels: pa.Table, vectors: NDArray[np.float32], unreadable: Mapping[str, str]
+) -> None:
+    """Writes a part whole or not at all, with its bad files in its footer."""
+    column = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
+    table = labels.append_column("vector", column)
+    with replacing(path) as partial:
+        pq.write_table(
+            table.replace_schema_metadata({_UNREADABLE: json.dumps(unreadable)}),
+            partial,
+            use_dictionary=["camera"],
+            write_page_checksum=True,
+        )
+
+
+def read_footer(path: Path) -> tuple[int, dict[str, str]]:
+    """A part's number of rows, and its bad files."""
+    footer = pq.read_metadata(path)
+    return footer.num_rows, json.loads(footer.metadata[_UNREADABLE])

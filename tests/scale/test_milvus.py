@@ -1,0 +1,194 @@
+"""MilvusGallery on a real Milvus Lite, against the local Index."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pymilvus import MilvusClient
+
+from reidsdk import END, Index, KReciprocal, Mahalanobis, ModelCard
+from reidsdk.errors import GalleryError, InputError, ModelError
+from reidsdk.integrations import milvus, milvus_collection, milvus_end
+from reidsdk.integrations.milvus import MilvusGallery
+
+CARD = ModelCard("tiny", "a" * 64, 32, 16, dimension=20)
+RNG = np.random.default_rng(0)
+PEOPLE = np.arange(40).repeat(6)
+CENTRES = RNG.standard_normal((40, 20))
+VECTORS = CENTRES[PEOPLE] + 0.6 * RNG.standard_normal((240, 20))
+QUERIES = CENTRES[:12] + 0.6 * RNG.standard_normal((12, 20))
+ROWS = np.arange(240)
+PLAIN = END(3, 8, 2)
+FUSED = END(3, 8, 2, Mahalanobis.fit(VECTORS, PEOPLE), end_weight=0.7)
+
+
+@pytest.fixture
+def uri(tmp_path):
+    return tmp_path / "milvus.db"
+
+
+@pytest.fixture
+def gallery(uri):
+    with MilvusGallery(uri, CARD) as opened:
+        opened.add(ROWS, VECTORS, camera=ROWS % 3, time=ROWS)
+        yield opened
+
+
+def assert_same(hits, matches):
+    assert [[int(hit.key) for hit in row] for row in hits] == matches.indices.tolist()
+    for name, expected in (("distance", matches.distances), ("similarity", matches.similarities)):
+        found = [[getattr(hit, name) for hit in row] for row in hits]
+        np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("rerank", [None, PLAIN, FUSED, END(4, 3, 1), END(1, 0)])
+def test_equals_the_local_index(gallery, rerank):
+    if rerank:
+        gallery.prepare(rerank)
+    index = Index(VECTORS)
+    assert_same(gallery.search(QUERIES, 15, rerank), index.search(QUERIES, 15, rerank))
+    allow = (ROWS % 3 != 1) & (ROWS >= 30) & (ROWS < 200)
+    hits = gallery.search(QUERIES, 15, rerank, cameras=[0, 2], between=(30, 200))
+    assert_same(hits, index.search(QUERIES, 15, rerank, allow))
+    assert all((h.camera, h.time) == (str(int(h.key) % 3), int(h.key)) for h in hits[0])
+    assert gallery.search(QUERIES[0], rerank=rerank, cameras=[]) == [[]]
+
+
+def test_small_blocks_and_messages_change_nothing(uri, monkeypatch):
+    monkeypatch.setattr(milvus_collection, "_MESSAGE_BYTES", 2_000_000)
+    monkeypatch.setattr(milvus_collection, "MAX_TOP_K", 50)
+    monkeypatch.setattr(milvus_end, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(milvus, "BLOCK_BYTES", 4_000)
+    steps = []
+    with MilvusGallery(uri, CARD) as gallery:
+        gallery.add(ROWS, VECTORS)
+        gallery.prepare(FUSED, lambda *step: steps.append(step))
+        assert_same(gallery.search(QUERIES, 10, FUSED), Index(VECTORS).search(QUERIES, 10, FUSED))
+    assert len(steps) > 20 and steps[-1] == (240, 240)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2])
+def test_tiny_galleries(uri, rows):
+    with MilvusGallery(uri, CARD) as gallery:
+        gallery.add(ROWS[:rows], VECTORS[:rows])
+        gallery.prepare(PLAIN)
+        hits = gallery.search(QUERIES, 5, PLAIN)
+    found = [[hit.distance for hit in row] for row in hits]
+    expected = Index(VECTORS[:rows]).search(QUERIES, 5, PLAIN).distances
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_hnsw_finds_as_many_rows_as_asked(uri):
+    with MilvusGallery(uri, CARD, index_type="HNSW") as gallery:
+        gallery.add(ROWS, VECTORS)
+        gallery.prepare(PLAIN)
+        assert_same(gallery.search(QUERIES, 200, PLAIN), Index(VECTORS).search(QUERIES, 200, PLAIN))
+
+
+def test_terms_with_a_metric_serve_end_alone_and_no_other(gallery):
+    gallery.prepare(FUSED)
+    assert_same(gallery.search(QUERIES, 10, PLAIN), Index(VECTORS).search(QUERIES, 10, PLAIN))
+    for other in (END(3, 9, 2), replace(FUSED, end_weight=0.9)):
+        with pytest.raises(GalleryError, match="call prepare"):
+            gallery.search(QUERIES, rerank=other)
+
+
+def test_a_change_never_leaves_stale_terms(gallery, uri):
+    changes = [
+        lambda: gallery.add([0], -VECTORS[0], time=1000),
+        lambda: gallery.remove([1, 2, "absent"]),
+        lambda: gallery.expire(before=10),
+    ]
+    for change, count in zip(changes, (None, 2, 7), strict=True):
+        gallery.prepare(PLAIN)
+        assert change() == count
+        with pytest.raises(GalleryError, match="call prepare"):
+            gallery.search(QUERIES, rerank=PLAIN)
+    assert gallery._client.list_collections() == ["reidsdk"] and len(gallery) == 231
+
+    gallery.prepare(PLAIN)
+    assert gallery.remove("absent") == gallery.expire(before=-1e-7) == 0
+    index = Index(np.vstack([-VECTORS[:1], VECTORS[1:]]))
+    index.remove(range(1, 10))
+    assert_same(gallery.search(QUERIES, 10, PLAIN), index.search(QUERIES, 10, PLAIN))
+
+
+def test_an_interrupted_prepare_does_not_count(gallery):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gallery.prepare(PLAIN, stop)
+    with pytest.raises(GalleryError, match="call prepare"):
+        gallery.search(QUERIES, rerank=PLAIN)
+
+
+def test_names_stay_text(uri):
+    names = ["7", "007", "", "O'Hare", 'a"] or time > 0 or camera in ["b', "C:\\new\\", "\\n"]
+    names += ["two\nlines\t\r", "北门 🚪", "%", "{x}", "null", "é" * 4096]
+    with MilvusGallery(uri, CARD) as gallery:
+        gallery.add([*names, "none"], VECTORS[: len(names) + 1], camera=[*names, None])
+        for name in names:
+            hits = gallery.search(QUERIES[0], 50, cameras=name)[0]
+            assert [(hit.key, hit.camera) for hit in hits] == [(name, name)]
+            assert gallery.remove(name) == 1
+        assert [(hit.key, hit.camera) for hit in gallery.search(QUERIES[0])[0]] == [("none", None)]
+
+
+def test_lasts_beyond_its_process(uri):
+    program = (
+        "import sys, numpy, reidsdk; from reidsdk.integrations.milvus import MilvusGallery\n"
+        "gallery = MilvusGallery(sys.argv[1], reidsdk.ModelCard('tiny', 'a' * 64, 32, 16, 20))\n"
+        "gallery.add(range(240), numpy.load(sys.argv[2])); gallery.prepare(reidsdk.END(3, 8, 2))"
+    )
+    np.save(uri.with_name("vectors.npy"), VECTORS)
+    subprocess.run([sys.executable, "-c", program, uri, uri.with_name("vectors.npy")], check=True)
+    with pytest.raises(ModelError, match="from the model aaaaaaaaaaaa, not bbbb"):
+        MilvusGallery(uri, replace(CARD, fingerprint="b" * 64))
+    with MilvusGallery(uri) as gallery:
+        assert_same(gallery.search(QUERIES, 10, PLAIN), Index(VECTORS).search(QUERIES, 10, PLAIN))
+    with pytest.raises(GalleryError, match="closed"):
+        len(gallery)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda g: g.search(QUERIES, 16_385), "from 1 to 16,384"),
+        (lambda g: g.search(QUERIES[:, :5]), "shape"),
+        (lambda g: g.search(QUERIES, rerank="auto"), "can run END"),
+        (lambda g: g.prepare(KReciprocal()), "can run END"),
+        (lambda g: g.prepare(END(3, 8, pool_queries=True)), "pool_queries"),
+        (lambda g: g.prepare(END(3, 8, mahalanobis=Mahalanobis(np.eye(3)))), "dimension"),
+        (lambda g: g.add(["a", "b"], [VECTORS[0], np.zeros(20)]), "vector 1 is zero"),
+        (lambda g: g.add(["a", "a"], VECTORS[:2]), "twice"),
+        (lambda g: g.add(["a", "caf\udce9"], VECTORS[:2]), "UTF-8"),
+        (lambda g: g.add(["a", "b"], VECTORS[:2], camera="caf\udce9"), "UTF-8"),
+    ],
+)
+def test_bad_input_changes_nothing(gallery, call, message):
+    gallery.prepare(PLAIN)
+    with pytest.raises(InputError, match=message):
+        call(gallery)
+    assert len(gallery) == 240 and gallery.search(QUERIES[0], rerank=PLAIN)[0]
+
+
+def test_what_cannot_be_opened(uri, tmp_path):
+    with pytest.raises(GalleryError, match="no such Milvus Lite folder"):
+        MilvusGallery(uri)
+    (tmp_path / "site.db").touch()
+    with pytest.raises(InputError, match="a Gallery's file"):
+        MilvusGallery(tmp_path / "site.db", CARD)
+    with pytest.raises(InputError, match="letters, digits"):
+        MilvusGallery(uri, CARD, collection="north-gate")
+    with pytest.raises(InputError, match="32,768"):
+        MilvusGallery(uri, replace(CARD, dimension=40_000))
+    with pytest.raises(GalleryError, match="no such collection"):
+        MilvusGallery(uri)
+    client = MilvusClient(str(uri))
+    client.create_collection("theirs", dimension=20)
+    client.close()
+    with pytest.raises(GalleryError, match="did not make it"):
+        MilvusGallery(uri, CARD, collection="theirs")

@@ -1,0 +1,63 @@
+import os
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from reidsdk.errors import DatasetError
+from reidsdk.integrations.ray_manifest import list_source
+
+NOON = datetime(2026, 5, 1, 12, tzinfo=UTC)
+
+
+def rows(source):
+    return [tuple(row.values()) for row in list_source(source)[0].to_pylist()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,camera,time\nday/a.jpg,007,1777636800\nb.jpg,,\n",
+        "\ufeffExport\r\n\r\nTimestamp;File;CAM\r\n2026-05-01T14:00+02:00;day\\a.jpg;007\r\n;b.jpg\r\n",
+        "day/a.jpg\t007\t2026-05-01 12:00:00Z\nb.jpg\n",
+    ],
+)
+def test_csv(tmp_path, text):
+    (tmp_path / "list.csv").write_text(text, "utf-8")
+    a, b = str(tmp_path / "day/a.jpg"), str(tmp_path / "b.jpg")
+    assert rows(tmp_path / "list.csv") == [(a, a, "007", NOON.timestamp()), (b, b, None, None)]
+
+
+def test_parquet(tmp_path):
+    table = pa.table({"Path": ["a.jpg"], "camera": [0], "time": [NOON], "key": [7], "other": [1]})
+    pq.write_table(table, tmp_path / "list.parquet")
+    assert rows(tmp_path / "list.parquet") == [
+        ("7", str(tmp_path / "a.jpg"), "0", NOON.timestamp())
+    ]
+
+
+@pytest.mark.parametrize(
+    "name, text, message",
+    [
+        ("list.csv", "path\n", "no pictures"),
+        ("list.csv", "path\na.jpg\n./a.jpg\n", "a.jpg' is listed twice"),
+        ("list.csv", "path,camera\n,1\n", "line 2: no path"),
+        ("list.csv", "path,time\na.jpg,2026-05-01 12:00\n", "line 2: .*no time zone"),
+        ("list.csv", "path,time\na.jpg,1777636800000\n", "milliseconds"),
+        ("list.csv", "path,time\na.jpg,01/05/2026\n", "ISO 8601"),
+        ("list.parquet", "path\na.jpg\n", "not a whole Parquet file"),
+    ],
+)
+def test_bad_manifests(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(DatasetError, match=message):
+        list_source(tmp_path / name)
+
+
+def test_a_name_that_parquet_cannot_hold_is_listed(tmp_path):
+    (tmp_path / "good.jpg").touch()
+    (tmp_path / os.fsdecode(b"caf\xe9.jpg")).touch()
+    table, unreadable = list_source(tmp_path)
+    assert table["path"].to_pylist() == [str(tmp_path / "good.jpg")]
+    assert ["not UTF-8" in why for why in unreadable.values()] == [True]
