@@ -12,10 +12,10 @@ import weakref
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
-from stand_in_driver import Driver
 
 from reidsdk.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.embedding.onnx_runtime import onnxruntime, session_options
+from stand_in_driver import Driver
 
 RTX_ONLY = {"ComputeCapability", "num_compute_capabilities", "set_compute_capability"}
 

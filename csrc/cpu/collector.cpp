@@ -2,8 +2,16 @@
 
 namespace reidsdk::cpu {
 
+namespace {
+
+float midpoint(const Candidates& list, int64_t i) {
+  return std::max(0.f, (list.lower[i] + list.upper[i]) / 2);
+}
+
+}  // namespace
+
 void Collector::tighten(Candidates& list) const {
-  if (list.count < k_) return;
+  if (list.count <= k_) return;
   const float cut = kernels_.cut(list.upper, list.count, k_);
   list.admit = std::min(list.admit, cut);
   int64_t kept = 0;
@@ -22,7 +30,7 @@ void Collector::score(int64_t query, Candidates& list, int64_t first, float ceil
   for (int64_t i = first; i < list.count; ++i) {
     places_[count] = static_cast<int32_t>(i);
     rows_[count] = list.rows[i];
-    count += (list.lower[i] != list.upper[i]) & (list.upper[i] <= ceiling);
+    count += (list.lower[i] != list.upper[i]) & (midpoint(list, i) <= ceiling);
   }
   kernels_.gather(scan_.form, scan_.queries.slice(query, 1).data, scan_.rows, rows_.data(), count,
                   sums_.data());
@@ -36,8 +44,11 @@ void Collector::score(int64_t query, Candidates& list, int64_t first, float ceil
 std::span<const Entry> Collector::settle(int64_t query, Candidates& list) {
   // The likeliest k go first: their true distances rule out more than their bounds did.
   tighten(list);
-  score(query, list, 0, list.admit);
-  tighten(list);
+  if (list.count > k_ + 3) {
+    for (int64_t i = 0; i < list.count; ++i) sums_[i] = midpoint(list, i);
+    score(query, list, 0, kernels_.cut(sums_.data(), list.count, k_));
+    tighten(list);
+  }
   score(query, list, 0);
   tighten(list);
 

@@ -41,7 +41,7 @@ class Collector {
 
   // Lowers `admit` to about the k-th upper bound, and drops the rows that this rules out.
   void tighten(Candidates& list) const;
-  // Scores the entries from `first` on whose upper bound is at most `ceiling`.
+  // Scores the entries from `first` on whose bounds' midpoint is at most `ceiling`.
   void score(int64_t query, Candidates& list, int64_t first,
              float ceiling = std::numeric_limits<float>::infinity());
   // Scores as few rows as it can, and leaves the best k. Returns them, in order.

@@ -19,10 +19,10 @@ namespace reidsdk::cpu {
 constexpr int64_t kPanel = 16;
 constexpr int64_t kGroup = 4;
 
-// With c the sketch's centre, a row g is c + g', and g' is scale * codes + e.
+// In the notation of sketch.h.
 struct PanelHeader {
-  float scale[kPanel];
-  float error[kPanel];  // |e|
+  float scale[kPanel];  // t
+  float error[kPanel];  // F
   float norm[kPanel];   // |g'|
   float along[kPanel];  // c . g'
 };
@@ -42,9 +42,16 @@ struct CodeLimits {
 constexpr CodeLimits kQueryLimits{64, 155.9f};
 constexpr CodeLimits kRowLimits{127, 199.9f};
 
-struct Quantised {
-  float scale, error, norm;
+struct Centred {
+  float square, along;  // its dot with itself, and with the centre
 };
+
+struct Quantised {
+  float scale, error, square;  // error = |x - scale * codes|, square = x . x
+};
+
+// Added to a measured norm, this covers squares that underflow.
+constexpr float kNormFloor = 1e-16f;
 
 // What a row's stored offset of 128 adds to one query's sums in one chunk, negated.
 struct ChunkOffset {
@@ -97,9 +104,11 @@ struct Kernels {
   // to[j] is the same for `query` and b[rows[j]].
   void (*gather)(Scan::Form form, const float* query, Rows b, const int32_t* rows, int64_t count,
                  float* to);
-  // Writes x - multiple * centre to `centred`, and its codes.
-  Quantised (*quantise)(const float* x, const float* centre, float multiple, int64_t width,
-                        CodeLimits limits, float* centred, std::int8_t* codes);
+  // Writes x - multiple * centre to `to`.
+  Centred (*subtract)(const float* x, const float* centre, float multiple, int64_t width,
+                      float* to);
+  // Writes codes such that scale * codes is near x.
+  Quantised (*quantise)(const float* x, int64_t width, CodeLimits limits, std::int8_t* codes);
   // Appends each allowed row that its bound does not rule out to that query's candidates.
   void (*bound)(const BoundJob& job);
   // A value that at least k of the `count` values do not exceed, and few more than k.

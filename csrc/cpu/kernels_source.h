@@ -166,15 +166,24 @@ void gather(Scan::Form form, const float* query, Rows b, const int32_t* rows, in
   gather_rows<Scan::kEuclidean>(query, b, rows, count, to);
 }
 
-Quantised quantise(const float* x, const float* centre, float multiple, int64_t width,
-                   CodeLimits limits, float* centred, std::int8_t* codes) {
+Centred subtract(const float* x, const float* centre, float multiple, int64_t width, float* to) {
+  F8 squares = splat(0), along = splat(0);
+  for (int64_t i = 0; i < width; i += kLanes) {
+    const F8 middle = load(centre + i), value = fma(splat(-multiple), middle, load(x + i));
+    store(to + i, value);
+    squares = fma(value, value, squares);
+    along = fma(value, middle, along);
+  }
+  return {sum(squares), sum(along)};
+}
+
+Quantised quantise(const float* x, int64_t width, CodeLimits limits, std::int8_t* codes) {
   F8 peaks = splat(0);
   float lane[kLanes], total = 0, fullest = 0;
   for (int64_t begin = 0; begin < width; begin += kChunk) {
     F8 squares = splat(0);
     for (int64_t i = begin; i < std::min(begin + kChunk, width); i += kLanes) {
-      const F8 value = fma(splat(-multiple), load(centre + i), load(x + i));
-      store(centred + i, value);
+      const F8 value = load(x + i);
       squares = fma(value, value, squares);
       peaks = max(peaks, magnitude(value));
     }
@@ -186,9 +195,7 @@ Quantised quantise(const float* x, const float* centre, float multiple, int64_t 
   }
   store(lane, peaks);
   const float peak = *std::max_element(lane, lane + kLanes);
-  // The floors cover squares that underflow.
-  constexpr float kFloor = 1e-19f;
-  const float scale = std::max({peak / limits.value, std::sqrt(fullest) / limits.norm, kFloor});
+  const float scale = std::max({peak / limits.value, std::sqrt(fullest) / limits.norm, 1e-19f});
 
   // Adding this leaves the nearest integer in a float's low bits.
   const F8 rounder = splat(12582912.f), inverse = splat(1 / scale);
@@ -197,7 +204,7 @@ Quantised quantise(const float* x, const float* centre, float multiple, int64_t 
     const int64_t count = std::min(kChunk, width - begin);
     float rounded[kChunk];
     for (int64_t i = 0; i < count; i += kLanes) {
-      const F8 value = load(centred + begin + i), shifted = fma(value, inverse, rounder);
+      const F8 value = load(x + begin + i), shifted = fma(value, inverse, rounder);
       const F8 error = fma(sub(rounder, shifted), splat(scale), value);
       errors = fma(error, error, errors);
       store(rounded + i, shifted);
@@ -206,7 +213,7 @@ Quantised quantise(const float* x, const float* centre, float multiple, int64_t 
       codes[begin + i] = static_cast<std::int8_t>(std::bit_cast<int32_t>(rounded[i]));
     }
   }
-  return {scale, std::sqrt(sum(errors)) + kFloor, std::sqrt(total) + kFloor};
+  return {scale, std::sqrt(sum(errors)) + kNormFloor, total};
 }
 
 // dots[i] = the code products of query i with the panel's rows, which float32 holds exactly enough:
@@ -319,5 +326,5 @@ float cut(const float* values, int64_t count, int64_t k) {
   return std::bit_cast<float>(high);
 }
 
-constexpr Kernels kKernels{kTile,  load_row, accumulate,        dense,
-                           gather, quantise, bound_tile<kTile>, cut};
+constexpr Kernels kKernels{kTile,    load_row, accumulate,        dense, gather,
+                           subtract, quantise, bound_tile<kTile>, cut};

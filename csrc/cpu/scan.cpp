@@ -18,6 +18,10 @@ constexpr int64_t kStripeBytes = 128 << 10;  // of codes, which wait in the seco
 
 constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
 
+const PanelSketch& sketch_of(const Scan& scan) {
+  return static_cast<const PanelSketch&>(*scan.sketch);
+}
+
 // A block of queries against a range of rows: one thread's task.
 struct Piece {
   int64_t query, queries, begin, end;
@@ -25,11 +29,11 @@ struct Piece {
 
 // Cuts a scan by queries, and by rows too where queries are too few to occupy the threads.
 struct Pieces {
-  Pieces(const Scan& scan, int available, double nanoseconds_per_value, int64_t most_queries)
+  Pieces(const Scan& scan, int available, double nanoseconds_per_pair, int64_t most_queries)
       : queries(scan.queries.count), rows(scan.rows.count) {
     // Reading a row costs about as much as four more queries do.
-    const double values = static_cast<double>(queries + 4) * rows * (scan.rows.width + 64);
-    threads = threads_worth(values * nanoseconds_per_value, available);
+    threads =
+        threads_worth(static_cast<double>(queries + 4) * rows * nanoseconds_per_pair, available);
     blocks = divide_up(queries, most_queries);
     if (queries >= 24 * threads) blocks = round_up(blocks, threads);
     block = std::min(round_up(divide_up(queries, blocks), 12), most_queries);
@@ -55,12 +59,12 @@ class Sweep {
   // `bias` replaces the scan's row bias in the bounds. Each list can hold `held` and a stripe more.
   Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> bias,
         int64_t held, float admit)
-      : stripe(
-            std::clamp(kStripeBytes / scan.rows.width / kPanel * kPanel, 2 * kPanel, kStripeRows)),
+      : stripe(std::clamp(kStripeBytes / sketch_of(scan).columns() / kPanel * kPanel, 2 * kPanel,
+                          kStripeRows)),
         capacity(std::min(held + stripe, piece.end - piece.begin) + 1),
         kernels_(kernels),
         scan_(scan),
-        sketch_(static_cast<const PanelSketch&>(*scan.sketch)),
+        sketch_(sketch_of(scan)),
         piece_(piece),
         bias_(bias),
         space_(allocate_host(piece.queries * capacity * 12, "the candidates")) {
@@ -80,7 +84,7 @@ class Sweep {
       kernels_.bound({static_cast<int>(std::min<int64_t>(kernels_.tile, piece_.queries - i)),
                       codes_.codes.data() + i * codes_.bytes_per_query, codes_.terms.data() + i,
                       lists.data() + i, sketch_.panel_of(begin), divide_up(end - begin, kPanel),
-                      scan_.rows.width, begin, bias, allowed_, sketch_.slack()});
+                      sketch_.columns(), begin, bias, allowed_, sketch_.slack()});
     }
   }
 
@@ -152,7 +156,7 @@ class Sweep {
 // prunes poorly, and by the float32 product alone, for ever longer spells, if it hardly prunes.
 template <class Found>
 void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t k, Found found) {
-  const int64_t crowded = 4 * k + 128;
+  const int64_t crowded = 8 * k + 128;
   Sweep sweep(kernels, scan, piece, scan.row_bias, 2 * crowded,
               std::numeric_limits<float>::infinity());
   Collector collector(kernels, scan, k, sweep.capacity);
@@ -197,14 +201,15 @@ void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t 
   }
 }
 
-constexpr double kBoundNanoseconds = 0.006, kDenseNanoseconds = 0.02;
+double bound_nanoseconds(const Scan& scan) { return 0.007 * (sketch_of(scan).columns() + 96); }
+double dense_nanoseconds(const Scan& scan) { return 0.02 * (scan.rows.width + 64); }
 
 }  // namespace
 
 void Scanner::distances(float* to) const {
   const int64_t stride = scan_.rows.count;
   if (!scan_.queries.count || !stride) return;
-  Pieces(scan_, threads_, kDenseNanoseconds, kBlockQueries).run([&](Piece piece) {
+  Pieces(scan_, threads_, dense_nanoseconds(scan_), kBlockQueries).run([&](Piece piece) {
     for (int64_t begin = piece.begin; begin < piece.end; begin += kStripeRows) {
       const int64_t count = std::min(kStripeRows, piece.end - begin);
       kernels_.dense(scan_.form, scan_.queries.slice(piece.query, piece.queries),
@@ -228,7 +233,7 @@ void Scanner::distances(float* to) const {
 
 void Scanner::top_k(int64_t k, int32_t* rows, float* distances) const {
   if (!scan_.queries.count) return;
-  const Pieces pieces(scan_, threads_, kBoundNanoseconds,
+  const Pieces pieces(scan_, threads_, bound_nanoseconds(scan_),
                       std::clamp<int64_t>(400'000 / k, 1, kBlockQueries));
   const auto write = [&](int64_t query, std::span<const Entry> best) {
     for (int64_t j = 0; j < k; ++j) {
@@ -264,7 +269,7 @@ Lists Scanner::within(std::span<const float> limits) const {
   std::vector<std::vector<Entry>> found(scan_.queries.count);
   std::mutex merging;
   if (scan_.queries.count && scan_.rows.count) {
-    Pieces(scan_, threads_, kBoundNanoseconds, kBlockQueries).run([&](Piece piece) {
+    Pieces(scan_, threads_, bound_nanoseconds(scan_), kBlockQueries).run([&](Piece piece) {
       Sweep sweep(kernels_, scan_, piece, bias, 0, 0);
       Collector collector(kernels_, scan_, 0, sweep.capacity);
       for (int64_t begin = piece.begin; begin < piece.end; begin += sweep.stripe) {

@@ -29,116 +29,166 @@ ChunkOffset chunk_offset(const std::int8_t* codes, int64_t count) {
           -128 * (first + second)};
 }
 
+// Puts a query's codes at its `place` in a tile of that many queries, as BoundJob lays them out.
+void interleave(const std::int8_t* codes, int64_t width, int64_t place, int64_t tile,
+                std::int8_t* to) {
+  for (int64_t begin = 0; begin < width; begin += kChunk) {
+    const int64_t columns = std::min(kChunk, width - begin);
+    const ChunkOffset offset = chunk_offset(codes + begin, columns);
+    std::memcpy(to + place * sizeof offset, &offset, sizeof offset);
+    to += tile * sizeof offset;
+    for (int64_t j = 0; j < columns; j += kGroup, to += tile * kGroup) {
+      std::memcpy(to + place * kGroup, codes + begin + j, kGroup);
+    }
+  }
+}
+
+float dot(const Kernels& kernels, const float* a, const std::vector<float>& b) {
+  const int32_t row = 0;
+  const Rows one{const_cast<float*>(b.data()), 1, std::ssize(b), std::ssize(b)};
+  float value;
+  kernels.gather(Scan::kProduct, a, one, &row, 1, &value);
+  return value;
+}
+
+float length(double a, double b) { return static_cast<float>(std::sqrt(a * a + b * b)); }
+
 }  // namespace
 
-float PanelSketch::dot(const float* a, const float* b) const {
-  const int32_t row = 0;
-  float value;
-  kernels_.gather(Scan::kProduct, a, {const_cast<float*>(b), 1, width_, width_}, &row, 1, &value);
-  return value;
+struct PanelSketch::Coded {
+  float scale, error, along;
+  float norm;       // of the centred vector
+  float remainder;  // r
+  const std::int8_t* codes;
+};
+
+// For each i under `count`, source(i, to) writes a centred vector and sink(i, coded) takes it.
+template <class Source, class Sink>
+void PanelSketch::encode_each(int64_t count, CodeLimits limits, Source source, Sink sink) const {
+  constexpr int64_t kMost = 48;
+  const int64_t batch = basis_ ? std::min(count, kMost) : 1, width = columns();
+  const Block centred(batch, width_), coordinates = basis_ ? Block(batch, width) : centred;
+  std::vector<std::int8_t> codes(width);
+  Centred measured[kMost];
+  for (int64_t first = 0; first < count; first += batch) {
+    const int64_t some = std::min(batch, count - first);
+    for (int64_t i = 0; i < some; ++i) measured[i] = source(first + i, centred[i]);
+    if (basis_) {
+      kernels_.dense(Scan::kProduct, centred.rows().slice(0, some), basis_->directions.rows(),
+                     coordinates[0], width);
+    }
+    for (int64_t i = 0; i < some; ++i) {
+      const Quantised coded = kernels_.quantise(coordinates[i], width, limits, codes.data());
+      const float square = measured[i].square;
+      const float outside = basis_ ? square * (1 + basis_->leak) - coded.square : 0;
+      sink(first + i,
+           Coded{coded.scale, coded.error, measured[i].along, std::sqrt(square) + kNormFloor,
+                 std::sqrt(std::max(outside, 0.f)), codes.data()});
+    }
+  }
+}
+
+void PanelSketch::refit(Rows rows) {
+  std::vector<float> centre = sample_mean(kernels_, rows);
+  std::optional<Basis> basis = fit_basis(kernels_, threads_, rows, centre.data());
+  const int64_t capacity = round_up(rows.count, kPanel);
+  const int64_t width = basis ? basis->directions.rows().count : rows.width;
+  panels_ = allocate_host(capacity / kPanel * panel_bytes(width), "the index");
+  capacity_ = capacity;
+  count_ = 0;
+  width_ = rows.width;
+  centre_ = std::move(centre);
+  centre_square_ = dot(kernels_, centre_.data(), centre_);
+  basis_ = std::move(basis);
+  fitted_at_ = rows.count;
 }
 
 void PanelSketch::reserve(int64_t rows) {
   if (rows <= capacity_) return;
   const int64_t capacity = round_up(std::max(rows, capacity_ + capacity_ / 2), kPanel);
-  Buffer grown = allocate_host(capacity / kPanel * panel_bytes(width_), "the index");
+  Buffer grown = allocate_host(capacity / kPanel * panel_bytes(columns()), "the index");
   if (count_) std::memcpy(grown.get(), panels_.get(), panel_of(count_ + kPanel - 1) - panel_of(0));
   panels_ = std::move(grown);
   capacity_ = capacity;
 }
 
 void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
-  width_ = rows.width;
-  reserve(rows.count);
   count_ = std::min(count_, rows.count);
-  if (rows.count > 4 * centred_at_) {
-    centre_ = sample_mean(kernels_, rows);
-    centre_square_ = dot(centre_.data(), centre_.data());
-    centred_at_ = rows.count;
-    count_ = 0;
-  }
+  if (rows.count > 3 * fitted_at_) refit(rows);
+  reserve(rows.count);
   if (round_up(rows.count, kPanel) > round_up(count_, kPanel)) {
     // The last panel's spare places are read too, though never admitted.
-    std::memset(panel_of(rows.count - 1), 0, panel_bytes(width_));
+    std::memset(panel_of(rows.count - 1), 0, panel_bytes(columns()));
   }
   std::vector<int32_t> which(rows.count - count_);
   std::iota(which.begin(), which.end(), static_cast<int32_t>(count_));
   for (int32_t row : changed) {
     if (row < count_) which.push_back(row);
   }
-  encode_rows(rows, which);
+  const double nanoseconds = width_ * (basis_ ? 1 + 0.02 * columns() : 1);
+  parallel_ranges(std::ssize(which), nanoseconds, threads_, [&](int64_t begin, int64_t end) {
+    encode_rows(rows, std::span(which).subspan(begin, end - begin));
+  });
   count_ = rows.count;
 }
 
 void PanelSketch::encode_rows(Rows rows, std::span<const int32_t> which) {
-  const auto encode = [&](int64_t begin, int64_t end) {
-    const int64_t width = width_;
-    std::vector<float> centred(width);
-    std::vector<std::int8_t> codes(width);
-    for (int32_t row : which.subspan(begin, end - begin)) {
-      const Quantised coded = kernels_.quantise(rows.slice(row, 1).data, centre_.data(), 1, width,
-                                                kRowLimits, centred.data(), codes.data());
-      auto& header = *reinterpret_cast<PanelHeader*>(panel_of(row));
-      const int64_t place = row % kPanel;
-      header.scale[place] = coded.scale;
-      header.error[place] = coded.error;
-      header.norm[place] = coded.norm;
-      header.along[place] = dot(centre_.data(), centred.data());
-      std::uint8_t* to = panel_of(row) + sizeof(PanelHeader) + place * kGroup;
-      const std::int8_t* from = codes.data();
-      for (int64_t i = 0; i < width; i += kGroup) {
-        std::uint32_t group;
-        std::memcpy(&group, from + i, kGroup);
-        group ^= 0x80808080u;
-        std::memcpy(to + i * kPanel, &group, kGroup);
-      }
-    }
+  const auto source = [&](int64_t i, float* to) {
+    return kernels_.subtract(rows.slice(which[i], 1).data, centre_.data(), 1, width_, to);
   };
-  parallel_ranges(std::ssize(which), static_cast<double>(width_), threads_, encode);
+  encode_each(std::ssize(which), kRowLimits, source, [&](int64_t i, const Coded coded) {
+    std::uint8_t* panel = panel_of(which[i]);
+    auto& header = *reinterpret_cast<PanelHeader*>(panel);
+    const int64_t place = which[i] % kPanel;
+    header.scale[place] = coded.scale;
+    header.error[place] = length(coded.error, coded.remainder / 8);
+    header.norm[place] = coded.norm;
+    header.along[place] = coded.along;
+    std::uint8_t* to = panel + sizeof(PanelHeader) + place * kGroup;
+    for (int64_t j = 0, width = columns(); j < width; j += kGroup) {
+      std::uint32_t group;
+      std::memcpy(&group, coded.codes + j, kGroup);
+      group ^= 0x80808080u;
+      std::memcpy(to + j * kPanel, &group, kGroup);
+    }
+  });
 }
 
 QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) const {
-  const int64_t width = width_;
+  const int64_t width = columns();
+  const bool product = scan.form == Scan::kProduct;
   QueryCodes encoded;
   encoded.bytes_per_query = width + round_up(width, kChunk) / kChunk * sizeof(ChunkOffset);
   encoded.codes.resize(count * encoded.bytes_per_query);
   encoded.terms.resize(count);
-  std::vector<float> centred(width);
-  std::vector<std::int8_t> codes(width);
-  const bool product = scan.form == Scan::kProduct;
 
-  for (int64_t i = 0; i < count; ++i) {
+  const auto source = [&](int64_t i, float* to) {
     const float* query = scan.queries.slice(first + i, 1).data;
-    const float overlap = product ? dot(query, centre_.data()) : 0;
-    const float multiple = product ? overlap / std::max(centre_square_, 1e-12f) : 1;
-    const auto [scale, error, norm] = kernels_.quantise(query, centre_.data(), multiple, width,
-                                                        kQueryLimits, centred.data(), codes.data());
+    QueryTerms& terms = encoded.terms[i];
     if (product) {
-      const float bias = scan.query_bias[first + i], centre_norm = std::sqrt(centre_square_);
-      const float whole = norm + std::abs(multiple) * centre_norm;  // at least |q|
-      const float margin = slack() * (whole * centre_norm + std::abs(bias)) + 1e-30f;
-      encoded.terms[i] = {bias - overlap,          multiple,     scale,
-                          error + slack() * whole, norm + error, margin};
-    } else {
-      const float margin = slack() * norm * norm + 1e-30f;
-      encoded.terms[i] = {norm * norm,        0,     2 * scale, 2 * (error + slack() * norm),
-                          2 * (norm + error), margin};
+      const float overlap = dot(kernels_, query, centre_);
+      terms.constant = scan.query_bias[first + i] - overlap;
+      terms.along = overlap / std::max(centre_square_, 1e-12f);
     }
+    return kernels_.subtract(query, centre_.data(), product ? terms.along : 1, width_, to);
+  };
+  encode_each(count, kQueryLimits, source, [&](int64_t i, const Coded coded) {
+    QueryTerms& terms = encoded.terms[i];
+    const float centre = std::sqrt(centre_square_), times = product ? 1 : 2;
+    const float whole = coded.norm + std::abs(terms.along) * centre;  // at least |q|, or |q'|
+    if (!product) terms.constant = coded.norm * coded.norm;
+    const float sizes = product ? whole * centre + std::abs(scan.query_bias[first + i]) : 0;
+    const float leak = basis_ ? 2 * basis_->leak : 0;
+    terms.scale = times * coded.scale;
+    terms.error = times * (coded.error + leak * coded.norm + slack() * whole);
+    terms.norm = times * length(coded.norm * (1 + leak) + coded.error, 8 * coded.remainder);
+    terms.margin = slack() * (sizes + std::abs(terms.constant)) + 1e-30f;
 
     const int64_t place = i % kernels_.tile;
     const int64_t tile = std::min<int64_t>(kernels_.tile, count - (i - place));
-    std::int8_t* to = encoded.codes.data() + (i - place) * encoded.bytes_per_query;
-    for (int64_t begin = 0; begin < width; begin += kChunk) {
-      const std::int8_t* from = codes.data() + begin;
-      const int64_t columns = std::min(kChunk, width - begin);
-      const ChunkOffset offset = chunk_offset(from, columns);
-      std::memcpy(to + place * sizeof offset, &offset, sizeof offset);
-      to += tile * sizeof offset;
-      for (int64_t j = 0; j < columns; j += kGroup, to += tile * kGroup) {
-        std::memcpy(to + place * kGroup, from + j, kGroup);
-      }
-    }
-  }
+    interleave(coded.codes, width, place, tile,
+               encoded.codes.data() + (i - place) * encoded.bytes_per_query);
+  });
   return encoded;
 }
 

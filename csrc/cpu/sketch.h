@@ -2,14 +2,18 @@
 //
 // With c the centre, write a row as g = c + g' and a query as q = a c + q'. Then
 //     q . g = q . c + a (c . g') + q' . g'        |q - g|^2 = |q'|^2 + |g'|^2 - 2 q' . g'  (a = 1)
-// and only q' . g' costs work for each pair. With q' = s x + e and g' = t y + f for codes x and y,
-//     |q' . g' - s t (x . y)|  <=  |e| |g'| + (|q'| + |e|) |f|
-// by Cauchy-Schwarz, where the four norms are measured, not assumed. A relative slack covers every
+// and only q' . g' costs work for each pair. P is a basis of few directions, or else the identity.
+// With P q' = s x + e and P g' = t y + f for codes x and y, and r(v)^2 = |v|^2 - |P v|^2,
+//     |q' . g' - s t (x . y)|  <=  |e| |g'| + (|q'| + |e|) |f| + r(q') r(g')  <=  |e| |g'| + N F
+//     N^2 = (|q'| + |e|)^2 + (8 r(q'))^2          F^2 = |f|^2 + (r(g') / 8)^2
+// by Cauchy-Schwarz, where every norm is measured, not assumed. Any factor would do for the 8; it
+// makes the last step nearly tight, as |f| is about |g'| / 8^2. A relative slack covers every
 // float32 rounding, both here and in the distance that is being bounded.
 #pragma once
 
 #include <vector>
 
+#include "cpu/basis.h"
 #include "cpu/kernels.h"
 
 namespace reidsdk::cpu {
@@ -31,17 +35,23 @@ class PanelSketch final : public Sketch {
   QueryCodes encode(const Scan& scan, int64_t first, int64_t count) const;
 
   std::uint8_t* panel_of(int64_t row) const {
-    return static_cast<std::uint8_t*>(panels_.get()) + row / kPanel * panel_bytes(width_);
+    return static_cast<std::uint8_t*>(panels_.get()) + row / kPanel * panel_bytes(columns());
   }
+  // How many codes a row has.
+  int64_t columns() const { return basis_ ? basis_->directions.rows().count : width_; }
 
   // A sum of `width` terms in 8 lanes is off by at most (width / 8 + 3) 2^-24 of its terms'
   // magnitudes. A bound holds fewer than eight such sums, and some dozens of single roundings.
   float slack() const { return static_cast<float>(width_ + 128) * 0x1p-24f; }
 
  private:
+  struct Coded;
+
+  void refit(Rows rows);
   void reserve(int64_t rows);
+  template <class Source, class Sink>
+  void encode_each(int64_t count, CodeLimits limits, Source source, Sink sink) const;
   void encode_rows(Rows rows, std::span<const int32_t> which);
-  float dot(const float* a, const float* b) const;
 
   const Kernels& kernels_;
   const int threads_;
@@ -49,7 +59,8 @@ class PanelSketch final : public Sketch {
   int64_t width_ = 0, count_ = 0, capacity_ = 0;
   std::vector<float> centre_;
   float centre_square_ = 0;
-  int64_t centred_at_ = 0;  // how many rows there were when the centre was chosen
+  std::optional<Basis> basis_;
+  int64_t fitted_at_ = 0;  // how many rows there were when the centre and the basis were chosen
 };
 
 }  // namespace reidsdk::cpu

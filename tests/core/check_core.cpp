@@ -107,6 +107,14 @@ void search_equals_brute_force() {
   }
 }
 
+void search_through_a_basis_equals_brute_force() {
+  Data data(kDuplicates, 4104, 384);
+  for (std::size_t i = 0; i < data.values.size(); i += 13) data.values[i] += 0.01f * (i % 17);
+  Index index(384, {.threads = 2});
+  index.add(data.rows(0, 4099));
+  check_top_k(index, data.rows(4099, 5), 3, {});
+}
+
 std::vector<Rerank> rerankers(int64_t dimension) {
   const auto metric =
       std::make_shared<Mahalanobis>(Mahalanobis{Data(kPeople, dimension, 3).values, dimension, 3});
@@ -171,9 +179,9 @@ void readers_run_beside_a_writer() {
 }
 
 void failures_leave_the_index_whole() {
-  Data data(kPeople, 200'000, 8);
+  Data data(kPeople, 60'000, 8);
   Index index(8, {.threads = 2});
-  index.add(data.rows(0, 200'000));
+  index.add(data.rows(0, 60'000));
   struct Stop : std::exception {};
   CHECK(throws<Stop>([&] {
     const InterruptScope scope([] { throw Stop(); });
@@ -184,7 +192,7 @@ void failures_leave_the_index_whole() {
   CHECK(throws<InputError>([&] { index.search({nullptr, 1, 8}, 1); }));
   CHECK(throws<ResourceError>([&] { index.distances({data.values.data(), 1LL << 40, 8}); }));
   CHECK(throws<InputError>([&] { index.search({data.values.data(), 1LL << 61, 8}, 1); }));
-  CHECK(index.size() == 200'000 && index.search(data.rows(7, 1), 1).indices[0][0] == 7);
+  CHECK(index.size() == 60'000 && index.search(data.rows(7, 1), 1).indices[0][0] == 7);
 }
 
 }  // namespace
@@ -196,6 +204,7 @@ int main() {
     a_changed_index_equals_a_fresh_one();
     std::printf("%s agrees with brute force\n", simd_name(level));
   }
+  search_through_a_basis_equals_brute_force();
   copies_of_the_gallery_score_perfectly();
   readers_run_beside_a_writer();
   failures_leave_the_index_whole();

@@ -114,11 +114,23 @@ def test_search_equals_brute_force(where, kind, seed, rows, dimension, count, k,
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_batches_large_enough_for_every_strategy_equal_brute_force(device, kind, metric):
-    vectors = kind(np.random.default_rng(1), 9400, 264).astype(np.float32)
+    vectors = kind(np.random.default_rng(1), 9400, 392).astype(np.float32)
     index, queries = Index(vectors[:9000], metric, device, threads=2), vectors[-800::2]
     distances = index.distances(queries)
     for k in (1, 10, 100):
         assert_top_k(index.search(queries, k), distances, k)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_rows_and_queries_outside_the_fitted_basis_are_still_found(where, metric):
+    rng = np.random.default_rng(7)
+    vectors = low_rank(rng, 4500, 400)
+    outside = vectors[:200] + rng.uniform(0, 3, (200, 1)) * isotropic(rng, 200, 400)
+    index = Index(vectors, metric, where)
+    index.add(outside)
+    queries = np.vstack([outside[:20] + 0.5 * isotropic(rng, 20, 400), vectors[:5], -vectors[:5]])
+    for k in (1, 20):
+        assert_top_k(index.search(queries, k), index.distances(queries), k)
 
 
 def test_wide_rows_carry_their_sums_across_column_blocks(where):
