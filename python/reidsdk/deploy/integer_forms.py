@@ -17,21 +17,31 @@ from reidsdk.embedding.onnx_package import onnx
 _FAINTEST = 0.02
 
 
-def to_integer_forms(graph: Graph, levels: dict[str, Levels]) -> None:
-    """Changes `graph`, and `levels` to match."""
-    for node in list(graph.nodes):
+def to_integer_forms(graph: Graph, levels: dict[str, Levels], stem: set[str]) -> None:
+    """Changes `graph`, and `levels` to match. The tensors in `stem` are to stay floats."""
+    for node in graph.nodes:
         seen = levels.get(node.output[0])
         if seen is None or len(seen.shape) != 4:
             continue
         if node.op_type in ("Add", "Sub", "Mul", "Div"):
             _widen_constant(graph, node, seen.shape)
+        elif node.output[0] in stem:
+            continue
         elif node.op_type == "AveragePool":
             _convolve_pool(graph, node, seen.shape[1])
         elif node.op_type == "ReduceMean":
             _pool_mean(node, levels[node.input[0]].shape, seen.shape)
-    for node in [node for node in graph.nodes if node.op_type == "Conv"]:
-        if node.input[1] in graph.constants and levels[node.output[0]].is_map:
+    for node in list(graph.nodes):
+        if (
+            node.output[0] not in stem
+            and _has_weights(graph, node)
+            and levels[node.input[0]].is_map
+        ):
             _activate(graph, levels, node)
+
+
+def _has_weights(graph: Graph, node: onnx.NodeProto) -> bool:
+    return node.op_type == "Conv" and graph.activations(node) == node.input[:1]
 
 
 def _widen_constant(graph: Graph, node: onnx.NodeProto, shape: tuple[int, ...]) -> None:
@@ -67,30 +77,39 @@ def _activate(graph: Graph, levels: dict[str, Levels], writer: onnx.NodeProto) -
     elif kinds == ["HardSigmoid", "Mul"] and graph.readers(readers[0].output[0]) == readers[1:]:
         gate, active = _convolve_gate(graph, levels, readers[0]), readers[1].output[0]
 
-    readers = graph.readers(active)
-    depthwise = [node for node in readers if graph.is_depthwise(node)]
-    if not depthwise or active in graph.outputs:
+    tensors, ends = _spread(graph, active)
+    if not all(_has_weights(graph, node) for node in ends) or graph.outputs & tensors:
         return
-    # A depthwise convolution may amplify a faint channel, rounding error and all. So the writer
-    # brings every channel to one size, and each reader undoes that.
+    depthwise = all(graph.is_depthwise(node) for node in ends if levels[node.input[0]].is_map)
+    if not (depthwise or gate):
+        return
+    # The writer brings its channels to one size, so that the faint ones get enough levels, and
+    # each reader undoes that. A full convolution's weights share a step too, so there it goes
+    # only part of the way.
     seen = levels[linear if gate else active]
     peaks = np.maximum(seen.high, -seen.low)
-    gain = 1 / (peaks / (peaks.max() or 1) + _FAINTEST)
+    gain = (peaks / (peaks.max() or 1) + _FAINTEST) ** (-1 if depthwise else -0.7)
     for place, name in enumerate(writer.input):
         if place and name:
             graph.set_input(writer, place, (graph.constants[name].T * gain).T)
-    if others := [node for node in readers if node not in depthwise]:
-        restored = f"{active}/restored"
-        depthwise.append(_scaling(graph, active, restored, np.ones(len(gain)), before=others[0]))
-        levels[restored] = levels[active]
-        for node in others:
-            node.input[:] = [restored if name == active else name for name in node.input]
-    for node in [*depthwise, gate] if gate else depthwise:
+    for node in [*ends, gate] if gate else ends:
         weights = graph.constants[node.input[1]]
         graph.set_input(node, 1, weights / by_input_channel(node, weights, gain))
-    for name in {linear, active}:
+    for name in {linear, *tensors}:
         seen = levels[name]
         levels[name] = Levels(seen.shape, seen.low * gain, seen.high * gain, seen.mean * gain)
+
+
+def _spread(graph: Graph, name: str) -> tuple[set[str], list[onnx.NodeProto]]:
+    """The tensors that scaling the channels of `name` scales alike, and their other readers."""
+    tensors, ends = {name}, []
+    for node in graph.nodes:
+        scaled = [each for each in node.input if each in tensors]
+        if len(scaled) == 1 and node.op_type in ("GlobalAveragePool", "MaxPool", "Mul"):
+            tensors.add(node.output[0])
+        elif scaled:
+            ends.append(node)
+    return tensors, ends
 
 
 def _convolve_gate(graph: Graph, levels: dict[str, Levels], gate: onnx.NodeProto) -> onnx.NodeProto:

@@ -21,15 +21,18 @@ _GATES = ("Sigmoid", "HardSigmoid")
 _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
 _JOINS = ("Add", "Mul", "Concat")
 _TINY = 1e-12
+_NARROW = 32
 # Clipping costs far more than a coarser step, and other crops go further than those seen.
 _HEADROOM = 1.1
 
 
 def to_int8(graph: Graph, levels: dict[str, Levels], target: str) -> int:
     """Changes `graph` in place, and returns how many products it quantised."""
+    stem = _stem(graph)
     if target == "cpu":
-        to_integer_forms(graph, levels)
-    products = [node for node in graph.nodes if _worth_rounding(graph, levels, node, target)]
+        to_integer_forms(graph, levels, stem)
+    body = [node for node in graph.nodes if node.output[0] not in stem]
+    products = [node for node in body if _worth_rounding(graph, levels, node, target)]
     weighted = {node.output[0] for node in products}
     chosen = (_for_cpu if target == "cpu" else _for_tensorrt)(graph, products) - graph.outputs
     grids: dict[str, tuple[np.float32, int]] = {}
@@ -48,6 +51,17 @@ def to_int8(graph: Graph, levels: dict[str, Levels], target: str) -> int:
             nodes += _round_tensor(graph, name, *grids[name], target)
     graph.nodes = nodes
     return len(products)
+
+
+def _stem(graph: Graph) -> set[str]:
+    """The tensors ahead of the first wide convolution, if there is one.
+
+    Narrow convolutions are no faster in integers, and errors made this early grow the most.
+    """
+    for place, node in enumerate(graph.nodes):
+        if node.op_type == "Conv" and len(graph.constants.get(node.input[1], ())) > _NARROW:
+            return {name for earlier in graph.nodes[:place] for name in earlier.output}
+    return set()
 
 
 def _worth_rounding(
