@@ -4,7 +4,7 @@ file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(reidsdk VERSION ${version} LANGUAGES CXX)
 
-option(REIDSDK_PYTHON "Build the Python extension" ${SKBUILD})
+option(REIDSDK_PYTHON "Build the Python extension" OFF)
 option(REIDSDK_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -33,8 +33,8 @@ elseif(NOT MSVC AND CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   target_compile_definitions(reidsdk PRIVATE REIDSDK_ARM)
 endif()
 
-include(csrc/cuda/cuda.cmake OPTIONAL)
-include(cmake/install.cmake OPTIONAL)
+include(csrc/cuda/cuda.cmake)
+include(cmake/install.cmake)
 
 if(REIDSDK_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

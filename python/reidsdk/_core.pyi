@@ -26,6 +26,9 @@ class CudaFrame:
     width: int
     def __init__(self, frame: object, gpu: int, stream: int) -> None: ...
     def crop(self, boxes: NDArray[Any], height: int, width: int, bgr: bool, out: int) -> None: ...
+    def crop_to_host(
+        self, boxes: NDArray[Any], height: int, width: int, bgr: bool
+    ) -> NDArray[np.uint8]: ...
 
 class Rerank:
     @staticmethod

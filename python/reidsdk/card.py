@@ -19,12 +19,16 @@ OUTPUT_NAME = "vectors"
 
 @dataclass(frozen=True)
 class Threshold:
-    """The cosine above which a stranger matches in `false_match_rate` of searches."""
+    """The cosine above which a stranger matches in `false_match_rate` of searches.
+
+    `pooled` marks one for tracks' mean vectors, where strangers score higher than among crops.
+    """
 
     similarity: float
     false_match_rate: float
     gallery_size: int
     true_match_rate: float
+    pooled: bool = False
 
 
 @dataclass(frozen=True, eq=False)
