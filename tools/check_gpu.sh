@@ -43,7 +43,7 @@ build_kernels() {
     -DCMAKE_CUDA_ARCHITECTURES="$1" -DCMAKE_CUDA_FLAGS=-lineinfo && cmake --build "$out/$1"
 }
 
-run_tests() { "$python" -m pytest -q -p no:cacheprovider "$@"; }
+run_tests() { PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$python" -m pytest -q -p no:cacheprovider "$@"; }
 
 check_kernels() {
   step build-kernels build_kernels native || return
