@@ -98,11 +98,12 @@ class MilvusGallery:
     ) -> None:
         """Stores vectors, in place of any with the same keys. `time` defaults to now."""
         when = clock.time() if time is None else time
-        table = entries.label_table(keys, None, camera, when, None, None)
-        unit = self._unit(vectors, len(table))
+        names, times = entries.label_table(keys, None, camera, when, None, None)
+        unit = self._unit(vectors, len(names))
+        rows = zip(names[:, entries.KEY], names[:, entries.CAMERA], times.tolist(), strict=True)
         labels = [
-            {"id": row_id(key), "key": key, "camera": seen_by and as_text(seen_by), "time": seen_at}
-            for key, seen_by, seen_at in table[:, [entries.KEY, entries.CAMERA, entries.TIME]]
+            {"id": row_id(key), "key": key, "camera": place and as_text(place), "time": seconds}
+            for key, place, seconds in rows
         ]
         if labels:
             with self._changing():

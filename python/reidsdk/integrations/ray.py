@@ -117,7 +117,7 @@ def _cut(listing: pa.Table, card: ModelCard) -> Iterator[_Part]:
 
 
 def _pool_size(workers: int | None, threads: int, device: str, private: bool) -> int:
-    """Another's cluster may grow to fit the workers asked for. A private one would wait for ever."""
+    """A cluster may grow to fit the workers asked for. A private Ray would wait for ever."""
     resources = ray.cluster_resources()
     cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
     room = min(cores // threads, gpus) if device == "cuda" else cores // threads
