@@ -187,6 +187,13 @@ def test_calls_keep_nothing(embedder):
     assert sizes[1] - sizes[0] < 20_000
 
 
+def test_a_pickle_never_opens_other_weights(model, embedder):
+    pickled = pickle.dumps(embedder)
+    tiny_model(model, seed=1)
+    with pytest.raises(ModelError, match="same file"):
+        pickle.loads(pickled)
+
+
 def test_closing_frees_the_model(embedder):
     backend = weakref.ref(embedder._backend)
     with embedder:
@@ -283,3 +290,19 @@ assert not {{"torch", "onnx", "cv2"}} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_forked_process_embeds_and_exits(model):
+    program = f"""
+import os, signal, numpy, reidsdk
+embedder, picture = reidsdk.Embedder({str(model)!r}, threads=2), numpy.ones((9, 9, 3), "uint8")
+vector = embedder.embed(picture)
+if os.fork():
+    assert os.wait()[1] == 0
+else:
+    signal.alarm(60)
+    assert numpy.allclose(embedder.embed(picture), vector)
+    embedder.close()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

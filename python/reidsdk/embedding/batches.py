@@ -1,7 +1,6 @@
 """Pictures in batches of crops, with files decoded ahead while the caller runs the network."""
 
 import os
-from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -22,44 +21,43 @@ class Batch:
     files: dict[int, str | os.PathLike[str]] = field(default_factory=dict)
     errors: dict[int, ImageError] = field(default_factory=dict)
 
-    def decode(self) -> "Batch":
-        """Fills the rows that wait for a file."""
-        for row, path in self.files.items():
+    def decode(self, rows: Iterable[int]) -> None:
+        """Fills some of the rows that wait for a file."""
+        for row in rows:
             try:
-                load_crop(path, row, "rgb", self.crops[row])
+                load_crop(self.files[row], row, "rgb", self.crops[row])
             except ImageError as error:
                 self.errors[row] = ImageError(*error.args)  # the traceback holds the picture
-        return self
 
 
 def crop_batches(
     pictures: Iterable[Picture], color: Color, shape: tuple[int, int, int], decoders: int
 ) -> Generator[Batch, None, None]:
-    """Yields batches of at most `shape` (count, height, width) in order, holding only a few."""
+    """Yields batches of at most `shape` (count, height, width) in order, decoding one ahead."""
     numbered = enumerate(pictures)
-    ahead: deque[Future[Batch]] = deque()
-    pool = None
+    pool = ThreadPoolExecutor(decoders, "reidsdk-decode")  # starts no thread until given work
+
+    def start() -> tuple[Batch, list[Future[None]]]:
+        batch = Batch(np.empty((*shape, 3), np.uint8))
+        count = 0
+        for count, (number, picture) in enumerate(islice(numbered, shape[0]), 1):
+            if isinstance(picture, str | os.PathLike):
+                batch.files[count - 1] = picture
+            else:  # resized at once, as a video reader may reuse the array for its next frame
+                load_crop(picture, number, color, batch.crops[count - 1])
+        batch.crops, rows = batch.crops[:count], list(batch.files)
+        if len(rows) <= 1:
+            batch.decode(rows)
+            return batch, []
+        shares = range(min(decoders, len(rows)))
+        return batch, [pool.submit(batch.decode, rows[first::decoders]) for first in shares]
+
     try:
-        while True:
-            batch = Batch(np.empty((*shape, 3), np.uint8))
-            count = 0
-            for number, picture in islice(numbered, shape[0]):
-                if isinstance(picture, str | os.PathLike):
-                    batch.files[count] = picture
-                else:  # resized at once, as a video reader may reuse the array for its next frame
-                    load_crop(picture, number, color, batch.crops[count])
-                count += 1
-            batch.crops = batch.crops[:count]
-            last = count < shape[0]
-            if count and (ahead or (batch.files and not last)):
-                pool = pool or ThreadPoolExecutor(decoders, "reidsdk-decode")
-                ahead.append(pool.submit(batch.decode))
-            elif count:
-                yield batch.decode()
-            while len(ahead) > (0 if last else decoders):
-                yield ahead.popleft().result()
-            if last:
-                return
+        batch, tasks = start()
+        while len(batch.crops):
+            for task in tasks:
+                task.result()
+            ready, (batch, tasks) = batch, start()
+            yield ready
     finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)

@@ -89,8 +89,8 @@ class Embedder:
         vectors = np.empty((total, self.card.dimension), np.float32)
         with closing(self._batches(backend, pictures, color)) as batches:
             for batch in batches:
-                for error in batch.errors.values():
-                    raise error
+                if batch.errors:
+                    raise batch.errors[min(batch.errors)]
                 start, done = done, done + len(batch.crops)
                 if done > len(vectors):
                     vectors.resize((done + done // 4, self.card.dimension), refcheck=False)
@@ -112,7 +112,10 @@ class Embedder:
                 result = FileVectors(
                     [Path(batch.files[row]) for row in good],
                     self._run(backend, batch.crops[good] if batch.errors else batch.crops),
-                    {Path(batch.files[row]): str(error) for row, error in batch.errors.items()},
+                    {
+                        Path(batch.files[row]): str(batch.errors[row])
+                        for row in sorted(batch.errors)
+                    },
                 )
                 done += len(batch.crops)
                 if progress:
@@ -155,7 +158,9 @@ class Embedder:
                 "device='cuda', or copy the frame to the host"
             )
         check_color(color)
-        if run_boxes and len(edges):
+        if not len(edges):
+            return BoxVectors(np.empty((0, self.card.dimension), np.float32), np.empty(0, bool))
+        if run_boxes:
             vectors, valid = run_boxes(frame, edges, color == "bgr")
             vectors[~valid] = 0
             self._check(vectors, len(edges), valid)
@@ -185,7 +190,15 @@ class Embedder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file."""
-        return type(self), (self._absolute, self.device, self.backend, self.threads)
+        arguments = self._absolute, self.device, self.backend, self.threads
+        return type(self), arguments, self.card.fingerprint
+
+    def __setstate__(self, fingerprint: str) -> None:
+        if fingerprint != self.card.fingerprint:
+            raise ModelError(
+                f"{self.path}: it holds the weights {self.card.fingerprint}, but this Embedder was "
+                f"pickled with {fingerprint}; give every process the same file"
+            )
 
     def __repr__(self) -> str:
         return f"Embedder({str(self.path)!r}, device={self.device!r}, backend={self.backend!r})"

@@ -8,6 +8,7 @@ from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,6 +118,13 @@ class OnnxRuntimeBackend(_Backend):
         # Larger shares are no faster, as their feature maps outgrow the cache.
         self._share = 8 if self.card.height * self.card.width <= 256 * 128 else 4
         self.batch_size = self._share * (1 if threads == 1 else 2 * threads)
+        _OPEN.add(self)
+
+    def leave_pool(self) -> None:
+        """A forked process lacks the pool's threads, so freeing its session would wait for ever."""
+        if self._session is not self._serial:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+            self._session = self._serial
 
     def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The vectors of one batch."""
@@ -127,6 +135,11 @@ class OnnxRuntimeBackend(_Backend):
         with ThreadPoolExecutor(self._threads, "reidsdk-embed") as pool:
             shares = pool.map(partial(self._run_on, self._serial), np.array_split(crops, parts))
             return np.concatenate(list(shares))
+
+
+_OPEN: WeakSet[OnnxRuntimeBackend] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: [backend.leave_pool() for backend in _OPEN])
 
 
 class OnnxRuntimeCudaBackend(_Backend):
