@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -100,9 +101,10 @@ def write_tensors(
     path: str | os.PathLike[str], tensors: Mapping[str, Tensor], values: Mapping[str, Any]
 ) -> None:
     """Writes tensors and JSON values as one safetensors file, whole or not at all."""
-    metadata = {METADATA_KEY: json.dumps({**values, "format_version": FORMAT_VERSION})}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    values = {**values, "format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
     with replacing(path) as partial:
-        partial.write_bytes(save({k: each.contiguous() for k, each in tensors.items()}, metadata))
+        partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(values)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -112,9 +114,19 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             values = _values(path, file.metadata() or {})
-            return {name: file.get_tensor(name) for name in file.offset_keys()}, values
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except SafetensorError as error:
         raise ModelError(f"{path}: not a whole safetensors checkpoint ({error})") from error
+    if values.get("checksum") != _checksum(tensors):
+        raise ModelError(f"{path}: damaged, for its weights are not those written; copy it again")
+    return tensors, values
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].numpy().data, checksum)
+    return checksum
 
 
 def _read_onnx(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -3,7 +3,7 @@
 from reidsdk.errors import InputError
 from reidsdk.training.settings import Architecture, Preset, Recipe
 
-FINE_TUNING = Recipe(epochs=40, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
+FINE_TUNING = Recipe(epochs=25, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
 """The recipe for a network that is already trained on people."""
 
 _PAPER = Preset(Architecture(), Recipe())
@@ -50,7 +50,7 @@ PRESETS = {
             neck_kernel=1,
             head_width=64,
         ),
-        Recipe(epochs=120, backbone_rate=0.7, blend=0.25),
+        Recipe(epochs=110, backbone_rate=0.7, blend=0.25, color=0.4),
     ),
     "paper": _PAPER,
     "paper-as-published": Preset(Architecture(), _PUBLISHED),
