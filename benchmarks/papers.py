@@ -176,7 +176,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--minutes", type=float, default=8, help="stop training by this time")
     parser.add_argument("--only", nargs="+", default=[""], help="beginnings of the jobs' names")
-    parser.add_argument("--ablation-epochs", type=int, default=5)
+    parser.add_argument("--ablation-epochs", type=int, default=4)
     parser.add_argument("--compile", action="store_true", help="torch.compile for the long runs")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     given = parser.parse_args()

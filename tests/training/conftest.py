@@ -5,7 +5,7 @@ from reidsdk.datasets import SAMPLES
 from reidsdk.training import Architecture, Preset, Recipe, train
 
 
-@pytest.fixture(autouse=True, scope="package")
+@pytest.fixture(autouse=True, scope="session")
 def one_thread():
     """The networks here are so small that threads only wait for each other."""
     before = torch.get_num_threads()

@@ -54,7 +54,9 @@ def test_compact_halves_the_file_and_keeps_the_fingerprint(model, run, people, t
     assert small.stat().st_size < 0.6 * model.stat().st_size
     assert card.fingerprint == read_card(model).fingerprint
     paths = find_images(people)
-    np.testing.assert_allclose(Embedder(small).embed(paths), Embedder(model).embed(paths), atol=5e-3)
+    np.testing.assert_allclose(
+        Embedder(small).embed(paths), Embedder(model).embed(paths), atol=5e-3
+    )
 
     other = Checkpoint.load(small)
     assert checkpoint.fingerprint(other.network) == card.fingerprint

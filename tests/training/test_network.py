@@ -13,7 +13,11 @@ def test_the_paper_preset_has_the_papers_size():
     network = DualPyramidNetwork(PRESETS["paper"].architecture).eval()
     assert round(sum(weight.numel() for weight in network.parameters()) / 1e6, 1) == 43.4
     with torch.no_grad():
-        assert network.neck(network.backbone(torch.zeros(1, 3, 384, 128))[0]).shape[1:] == (512, 24, 8)
+        assert network.neck(network.backbone(torch.zeros(1, 3, 384, 128))[0]).shape[1:] == (
+            512,
+            24,
+            8,
+        )
         vectors = network(torch.randint(256, (1, 384, 128, 3), dtype=torch.uint8))
     assert vectors.shape == (1, 7680)
     assert vectors.norm().item() == pytest.approx(1)

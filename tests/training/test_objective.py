@@ -46,7 +46,9 @@ def test_distillation_compares_rankings_and_not_coordinates():
 def test_with_nothing_else_on_augmentation_flips_about_half():
     crops = torch.randint(256, (200, 8, 4, 3), dtype=torch.uint8)
     pixels = augment(crops, Recipe(shift=0, zoom=0, color=0, erase=0)).permute(0, 2, 3, 1)
-    kept, flipped = ((pixels - each).abs().amax((1, 2, 3)) < 0.01 for each in (crops, crops.flip(2)))
+    kept, flipped = (
+        (pixels - each).abs().amax((1, 2, 3)) < 0.01 for each in (crops, crops.flip(2))
+    )
     assert (kept ^ flipped).all()
     assert 70 < flipped.sum() < 130
 

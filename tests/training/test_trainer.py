@@ -13,11 +13,20 @@ import pytest
 import torch
 
 from reidsdk import END, Mahalanobis
+from reidsdk.cli import main
 from reidsdk.datasets import Crop, Dataset, hold_out, read_dataset
 from reidsdk.errors import DatasetError, DeviceError, InputError, ModelError
 from reidsdk.evaluation.scoring import Trial
-from reidsdk.cli import main
-from reidsdk.training import PRESETS, Checkpoint, DualPyramidNetwork, Watcher, choose_end, loop, train
+from reidsdk.training import (
+    PRESETS,
+    Checkpoint,
+    DualPyramidNetwork,
+    Watcher,
+    choose_end,
+    loop,
+    train,
+)
+from reidsdk.training.checkpoint import weights_of
 from reidsdk.training.pictures import embed_crops
 from reidsdk.training.trainer import trial_of
 
@@ -37,7 +46,7 @@ def curves(folder, column):
 
 
 def same(one, other):
-    ours, theirs = one.network.state_dict(), other.network.state_dict()
+    ours, theirs = weights_of(one.network), weights_of(other.network)
     return all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
@@ -89,7 +98,9 @@ def test_a_student_comes_to_rank_as_its_teacher_does(go, run, people):
     assert np.abs(cosines(taught) - wanted).mean() < 0.9 * np.abs(cosines(alone) - wanted).mean()
 
 
-def test_a_named_teacher_is_trained_first_without_the_held_out_people(go, tiny, tmp_path, monkeypatch):
+def test_a_named_teacher_is_trained_first_without_the_held_out_people(
+    go, tiny, tmp_path, monkeypatch
+):
     monkeypatch.setitem(PRESETS, "big", tiny)
     go("run", "held_out=0.3", "seed=5", teacher="big")
     teacher = Checkpoint.load(tmp_path / "run" / "teacher").provenance
@@ -128,7 +139,9 @@ def test_two_processes_share_the_work_agree_and_resume_exactly(people, tiny, run
     (tmp_path / "job.py").write_text(textwrap.dedent(script))
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     options = ["--local-addr=127.0.0.1", "--nproc-per-node=2", "job.py"]
-    done = subprocess.run(torchrun + options, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        torchrun + options, cwd=tmp_path, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr
 
     first, *others = (torch.load(path) for path in sorted(tmp_path.glob("*.pt")))
@@ -141,7 +154,7 @@ def test_two_processes_share_the_work_agree_and_resume_exactly(people, tiny, run
 
 
 def test_fine_tuning_starts_from_the_starter_and_inherits_its_terms(go, tmp_path):
-    small = ["epochs=1", "batch_size=16", "height=128", "width=32", "learning_rate=1e-6"]
+    small = ["epochs=1", "batch_size=16", "height=128", "width=64", "learning_rate=1e-6"]
     tuned, starter = go("run", *small, preset=None, start="starter"), Checkpoint.load("starter")
     change = (tuned.network.heads.weight - starter.network.heads.weight).abs().max()
     assert 0 < change < 1e-4

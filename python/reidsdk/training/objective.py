@@ -68,26 +68,27 @@ class Objective(nn.Module):
         Random classifiers would tear up a trained network before they had learnt anything.
         """
         regions, width, count = self.classifiers.shape
-        sums = torch.zeros(count, regions * width).index_add_(0, people, vectors)
+        # Training centres each batch, whereas on new cameras all vectors share an offset.
+        sums = torch.zeros(count, regions * width).index_add_(0, people, vectors - vectors.mean(0))
         means = functional.normalize(sums.view(count, regions, width), dim=2)
         self.classifiers.copy_(means.permute(1, 2, 0))
 
     def identity(self, features: Tensor, people: Tensor) -> tuple[Tensor, Tensor]:
-        """Cross-entropy as a mean over the heads, and the accuracy of their summed logits."""
+        """Cross-entropy as a mean over the heads, and the accuracy of their summed scores."""
         recipe = self.recipe
         regions, width, count = self.classifiers.shape
         parts = features.view(-1, regions, width).transpose(0, 1)
         parts = functional.dropout(parts, self.network.architecture.dropout, self.training)
         if recipe.cosine_scale:
-            logits = functional.normalize(parts, dim=2) @ functional.normalize(self.classifiers)
+            scores = functional.normalize(parts, dim=2) @ functional.normalize(self.classifiers)
             own = people[:, None] == torch.arange(count, device=people.device)
-            logits = recipe.cosine_scale * (logits - recipe.cosine_margin * own)
+            logits = recipe.cosine_scale * (scores - recipe.cosine_margin * own)
         else:
-            logits = parts @ self.classifiers
+            logits = scores = parts @ self.classifiers
         loss = functional.cross_entropy(
             logits.flatten(0, 1), people.repeat(regions), label_smoothing=recipe.label_smoothing
         )
-        return loss, (logits.sum(0).argmax(1) == people).float().mean()
+        return loss, (scores.sum(0).argmax(1) == people).float().mean()
 
     def _distillation(self, pixels: Tensor, features: Tensor, vectors: Tensor) -> Tensor:
         (teacher,) = self.teachers
