@@ -103,6 +103,7 @@ def main() -> None:
         [crop.person for crop in crops],
         cameras=[crop.camera for crop in crops],
         gallery_size=100,
+        pooled=True,
     )
     truth = np.loadtxt(given.tracks, delimiter=",")
     truth = truth[truth[:, 6] > 0]  # The others are marked to be ignored.

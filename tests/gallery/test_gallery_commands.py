@@ -21,7 +21,7 @@ from tiny_model import tiny_model
 
 MODEL = ("--model", "tiny.onnx", "--threads", "1")
 INDEX = ("index", "crops", *MODEL)
-SMALL = ("threshold", "crops", "--gallery-size", "2", "--rate", "0.3")
+SMALL = ("threshold", "crops", "--gallery-size", "1", "--rate", "0.6")
 
 
 @pytest.fixture(autouse=True)
@@ -137,9 +137,13 @@ def test_threshold_goes_into_the_card_and_galleries_still_open(run):
     run(*INDEX)
     first = run(*SMALL, *MODEL)
     assert run(*SMALL, *MODEL) == first
-    second = run(*SMALL, *MODEL, "--rate", "0.4")
+    second = run(*SMALL, *MODEL, "--rate", "0.7")
+    third = run(*SMALL, *MODEL, "--rate", "0.7", "--pooled")
+    assert (second["pooled"], third["pooled"]) == (False, True)
     assert second["similarity"] < first["similarity"]
-    for stored, result in zip(read_card("tiny.onnx").thresholds, (first, second), strict=True):
+    for stored, result in zip(
+        read_card("tiny.onnx").thresholds, (first, second, third), strict=True
+    ):
         assert asdict(stored).items() <= result.items()
     assert counts(run(*INDEX))[2] == 50
     with Image.open("threshold.png") as plot:
@@ -156,7 +160,7 @@ def test_threshold_refuses_a_rate_that_the_sample_cannot_support(run):
 def test_threshold_never_changes_the_packaged_starter(run):
     before = STARTER.read_bytes()
     assert run(*SMALL, "--threads", "1")["model"] == "starter.onnx"
-    assert read_card("starter.onnx").thresholds[0].gallery_size == 2
+    assert read_card("starter.onnx").thresholds[0].gallery_size == 1
     assert "--model starter.onnx" in run(*SMALL)
     assert "installed package" in run(*SMALL, "--output", STARTER)
     assert STARTER.read_bytes() == before

@@ -114,6 +114,14 @@ def test_a_replaced_or_deleted_file_is_not_searched(gallery, tmp_path):
         gallery.add("a", ROWS[0])
 
 
+def test_a_backup_restored_through_sqlite_is_seen(gallery):
+    with closing(sqlite3.connect(gallery.path)) as file, closing(sqlite3.connect("")) as backup:
+        file.backup(backup)
+        gallery.remove(range(10))
+        backup.backup(file)
+    assert len(gallery) == 40
+
+
 def test_a_forked_child_is_told_to_open_the_file_again(gallery, monkeypatch):
     child = os.getpid() + 1
     with monkeypatch.context() as patch, pytest.raises(GalleryError, match="fork"):

@@ -5,6 +5,7 @@ import pytest
 
 from gallery_support import bytes_in, card, vectors
 from reidsdk import Gallery, Identities
+from reidsdk.card import Threshold
 from reidsdk.errors import InputError
 
 ADA, BO, CY = np.eye(16)[:3]
@@ -163,6 +164,8 @@ def test_bad_settings_and_somebody_elses_gallery_are_refused(gallery):
     for settings in ({"min_observations": 0}, {"forget_after": 0}, {"margin": float("nan")}):
         with pytest.raises(InputError, match=next(iter(settings))):
             Identities(gallery, 0.7, **settings)
+    with pytest.raises(InputError, match="--pooled"):
+        Identities(gallery, Threshold(0.7, 0.01, 100, 0.9))
     gallery.add("staff-1", ADA)
     with pytest.raises(InputError, match=r"staff-1.*gallery of its own"):
         Identities(gallery, 0.7)

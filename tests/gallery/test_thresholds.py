@@ -1,5 +1,5 @@
 import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ def crowd(people, crops, seed, noise=0.6):
     return rows / np.linalg.norm(rows, axis=1, keepdims=True), np.repeat(np.arange(people), crops)
 
 
-@pytest.mark.parametrize(("size", "rate"), [(1, 0.01), (20, 0.05), (150, 0.2)])
+@pytest.mark.parametrize(("size", "rate"), [(1, 0.01), (20, 0.05), (150, 0.3)])
 def test_the_rate_is_that_of_galleries_drawn_at_random(size, rate):
     rows, people = crowd(60, 4, seed=0)
     threshold = measure_scores(rows, people, gallery_size=size).threshold(rate)
@@ -29,7 +29,7 @@ def test_the_rate_is_that_of_galleries_drawn_at_random(size, rate):
     assert np.mean([each.any(axis=1) for each in drawn]) == pytest.approx(rate, rel=0.08)
 
 
-@pytest.mark.parametrize(("size", "rate"), [(100, 0.01), (1000, 0.05), (4000, 0.1)])
+@pytest.mark.parametrize(("size", "rate"), [(100, 0.01), (1000, 0.05), (4000, 0.2)])
 def test_other_peoples_strangers_match_at_about_the_rate_asked_for(size, rate):
     threshold = measure_scores(*crowd(1000, 2, seed=0), gallery_size=size).threshold(rate)
     strangers = crowd(2000, 1, seed=1)[0]
@@ -49,14 +49,24 @@ def test_a_known_person_is_looked_for_in_other_cameras():
     assert blind.true_match_rate == pytest.approx(1)
 
 
+@pytest.mark.parametrize("cameras", [None, np.tile(["a", "a", "a", "b", "b", "b"], 80)])
+def test_pooled_scores_are_those_of_each_tracks_mean(cameras):
+    rows, people = crowd(80, 6, seed=0)
+    means = rows.reshape(160, 3, -1).mean(axis=1)
+    expected = measure_scores(means, people[::3], gallery_size=20).threshold(0.1)
+    scaled = rows * np.arange(1, 481)[:, None]
+    scores = measure_scores(scaled, people, cameras=cameras, gallery_size=20, pooled=True)
+    assert astuple(scores.threshold(0.1)) == pytest.approx((*astuple(expected)[:4], True), abs=1e-4)
+
+
 def test_a_rate_past_the_evidence_is_refused_and_the_one_offered_is_not():
-    rows, people = crowd(30, 4, seed=0)
+    rows, people = crowd(60, 2, seed=0)
     scores = measure_scores(rows, people, gallery_size=50)
-    with pytest.raises(InputError, match="120 crops of 30 people are too few") as refusal:
+    with pytest.raises(InputError, match="120 crops of 60 people are too few") as refusal:
         scores.threshold(0.001)
     offered = float(re.search(r"rate of ([\d.]+) or more", str(refusal.value))[1])
     passing = np.argwhere(rows @ rows.T >= scores.threshold(offered).similarity)
-    assert 9 <= len({(a, b) for a, b in people[passing].tolist() if a < b}) <= 12
+    assert 28 <= len({(a, b) for a, b in people[passing].tolist() if a < b}) <= 34
 
 
 def test_more_crops_of_the_same_few_people_are_no_evidence():
@@ -89,7 +99,9 @@ def test_bad_samples_and_rates_are_refused():
 
 def test_a_card_gives_its_lowest_threshold_that_keeps_the_rate():
     loose, strict = Threshold(0.6, 0.01, 100, 0.9), Threshold(0.8, 0.001, 1000, 0.7)
-    model = replace(card(), thresholds=(strict, loose))
+    tracks = Threshold(0.5, 0.01, 100, 0.9, pooled=True)
+    model = replace(card(), thresholds=(strict, loose, tracks))
+    assert threshold_for(model, 100, pooled=True) == tracks
     assert threshold_for(model, 100) == loose
     assert threshold_for(model, 101) == threshold_for(model, 9000) == strict
     assert threshold_for(model, 5, 0.005) == strict

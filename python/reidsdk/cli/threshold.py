@@ -32,6 +32,9 @@ def command(
     rate: Annotated[
         float, typer.Option(help="The share of searches for a stranger that may find a match.")
     ] = 0.01,
+    pooled: Annotated[
+        bool, typer.Option("--pooled", help="Fit it for whole tracks, as Identities compares them.")
+    ] = False,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -74,6 +77,7 @@ def command(
             [crop.person for crop in read],
             cameras=[crop.camera for crop in read],
             gallery_size=gallery_size,
+            pooled=pooled,
             threads=threads,
             progress=progress,
         )

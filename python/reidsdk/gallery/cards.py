@@ -62,8 +62,8 @@ def _kind(path: Path) -> tuple[bool, str, str] | None:
 
 
 def _with(card: ModelCard, threshold: Threshold) -> ModelCard:
-    def purpose(each: Threshold) -> tuple[int, float]:
-        return each.gallery_size, each.false_match_rate
+    def purpose(each: Threshold) -> tuple[bool, int, float]:
+        return each.pooled, each.gallery_size, each.false_match_rate
 
     others = [each for each in card.thresholds if purpose(each) != purpose(threshold)]
     return replace(card, thresholds=tuple(sorted([*others, threshold], key=purpose)))

@@ -16,6 +16,7 @@ from reidsdk.ranking.arrays import host_vectors
 MAX_NAME_LENGTH = 4096
 # The year 10000. Today's time in milliseconds is past it, and would outlive every expiry.
 _MAX_SECONDS = 253_402_300_800
+EARLIEST = 1 - _MAX_SECONDS
 
 Name: TypeAlias = str | int | os.PathLike[str]
 Names: TypeAlias = Name | Iterable[Name | None] | None

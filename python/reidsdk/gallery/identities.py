@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from reidsdk.card import Threshold
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import (
+    EARLIEST,
     Name,
     Time,
     as_cosine,
@@ -24,6 +25,7 @@ from reidsdk.gallery.gallery import Gallery
 
 _KEY_PREFIX = "identities/"
 _STORE_EVERY = 2.0
+_NOBODY = (-np.inf, 0)
 
 
 class Decision(NamedTuple):
@@ -92,6 +94,11 @@ class Identities:
             raise InputError(
                 f"forget_after ({forget_after}) and track_timeout ({track_timeout}) must be over 0 "
                 f"seconds, and margin ({margin}) at least 0"
+            )
+        if isinstance(threshold, Threshold) and not threshold.pooled:
+            raise InputError(
+                "this threshold is for single crops, and would match too many strangers' tracks; "
+                "fit one with `reidsdk threshold --pooled`, or measure_scores(..., pooled=True)"
             )
         self._threshold = as_cosine(threshold)
         self._gallery = gallery
@@ -185,26 +192,33 @@ class Identities:
     def _decide(self, view: _Camera, waiting: list[_Track]) -> None:
         if not waiting:
             return
-        depth = max(len(view.seen_with(track)) for track in waiting) + len(waiting) + 1
+        others = {track: view.seen_with(track) for track in waiting}
+        depth = max(map(len, others.values())) + len(waiting) + 1
         queries = np.array([track.pooled for track in waiting], np.float32)
         found = self._gallery.search(queries, depth, group_by="person")
         options = {
-            track: [(hit.similarity, int(hit.person)) for hit in hits if hit.person]
+            track: [
+                (hit.similarity, int(hit.person))
+                for hit in reversed(hits)
+                if hit.person and int(hit.person) not in others[track]
+            ]
             for track, hits in zip(waiting, found, strict=True)
         }
-        strangers = []
+        strangers, taken = [], set[int]()
         while options:
-            for track, choices in options.items():
-                others = view.seen_with(track)
-                choices[:] = [choice for choice in choices if choice[1] not in others]
+            for choices in options.values():
+                while choices and choices[-1][1] in taken:
+                    choices.pop()
             # The surest match goes first, and takes its identity from the rest.
-            track = max(options, key=lambda each: options[each][:1])
-            (best, identity), (second, _) = [*options.pop(track), (-np.inf, 0), (-np.inf, 0)][:2]
+            track = max(options, key=lambda each: options[each][-1:])
+            free = (choice for choice in reversed(options.pop(track)) if choice[1] not in taken)
+            (best, identity), (second, _) = next(free, _NOBODY), next(free, _NOBODY)
             margin = self._margin if track.observations < self._max_observations else 0.0
             track.decision = Decision("undecided", None, best if identity else None)
             track.decided_at = track.last
             if best >= self._threshold and best - second >= margin:
                 track.decision = Decision("matched", identity, best)
+                taken.add(identity)
             elif best < self._threshold - margin:
                 strangers.append(track)
         if strangers:
@@ -255,5 +269,4 @@ class Identities:
             self._end(view, before)
             # A stored time lags behind its track, which must not expire early for that.
             self._store(track for track in view.tracks.values() if track.stored_at < before)
-        if before > -np.inf:
-            self._gallery.expire(before)
+        self._gallery.expire(max(before, EARLIEST))

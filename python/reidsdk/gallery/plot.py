@@ -48,7 +48,8 @@ def plot_scores(path: str | os.PathLike[str], scores: Scores, threshold: Thresho
     write((_LEFT + _RIGHT) / 2, _HEIGHT - 30, "Best cosine found, by share of searches", "mm")
 
     met = round(scores.gallery_size / scores.rate_scale)
-    legend = [f"Strangers, among {met:,} crops", "Known people, among their own crops"]
+    kind = "tracks" if scores.pooled else "crops"
+    legend = [f"Strangers, among {met:,} {kind}", f"Known people, among their own {kind}"]
     if threshold:
         legend[0] += f": {threshold.false_match_rate / scores.rate_scale * 100:.3g}% pass"
         legend[1] += f": {threshold.true_match_rate:.1%} pass"

@@ -57,8 +57,9 @@ class Replica:
                 if mirror := self._mirror:
                     if graph:
                         mirror.restore_graph()
-                        self._reranked = True
                     yield mirror
+                    if graph:
+                        self._reranked = True
                     return
 
     def change(

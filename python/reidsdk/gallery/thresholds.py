@@ -17,7 +17,8 @@ from reidsdk.gallery.entries import Name, as_names, as_vectors, listed
 from reidsdk.ranking import Index
 
 # Crops of two look-alikes match again and again, so evidence is counted in pairs of people.
-MIN_PAIRS = 10
+# Thirty errors put a rate within about 30 % of the truth, nine times in ten.
+MIN_PAIRS = 30
 MAX_QUERIES = 20_000
 _BINS = 2**17
 _BLOCK_SCORES = 2**24
@@ -37,6 +38,7 @@ class Scores:
     people: int
     rate_scale: float
     evidence: int
+    pooled: bool
     strangers: NDArray[np.float64] = field(repr=False)
     known: NDArray[np.float64] = field(repr=False)
 
@@ -63,6 +65,7 @@ class Scores:
             false_match_rate=float(false_match_rate),
             gallery_size=self.gallery_size,
             true_match_rate=min(1.0, float(self.known[first:].sum())),
+            pooled=self.pooled,
         )
 
 
@@ -72,6 +75,7 @@ def measure_scores(
     *,
     gallery_size: int,
     cameras: Iterable[Name | None] | None = None,
+    pooled: bool = False,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Scores:
@@ -79,17 +83,21 @@ def measure_scores(
 
     A stranger meets `gallery_size` crops of other people, drawn at random; the average over all
     such draws is exact. A known person meets their own crops, from other cameras if there are any.
-    The model must not have been trained on these people.
+    `pooled` measures tracks in place of crops, for `Identities`: a person's crops from one camera
+    are one track. The model must not have been trained on these people.
     """
     _check_size(gallery_size)
     person = np.unique(as_names(people, "person"), return_inverse=True)[1]
     rows = as_vectors(vectors, len(person), None)
     camera = _camera_codes(cameras, len(person))
+    crops = len(rows)
+    if pooled and crops:
+        rows, person, camera = _tracks(rows, person, camera)
     sizes = np.bincount(person)
     if math.comb(len(sizes), 2) < MIN_PAIRS or sizes.max() < 2:
         raise InputError(
-            f"{len(person):,} crops of {len(sizes):,} people are too few for a threshold; label "
-            "five people at the very least, with several crops of each"
+            f"{crops:,} crops of {len(sizes):,} people are too few for a threshold; label "
+            "nine people at the very least, with several crops of each"
         )
     order = np.argsort(person, kind="stable")
     rows, person, camera = rows[order], person[order], camera[order]
@@ -126,10 +134,11 @@ def measure_scores(
     scale = np.maximum(1, gallery_size / (len(rows) - sizes[person[queries]])).mean()
     return Scores(
         gallery_size=int(gallery_size),
-        crops=len(rows),
+        crops=crops,
         people=len(sizes),
         rate_scale=float(scale),
         evidence=int(_bin(max(pairs.values()))),
+        pooled=pooled,
         strangers=strangers / strangers.sum(),
         known=known / max(1, known.sum()),
     )
@@ -142,22 +151,39 @@ def calibration_crops(dataset: Dataset) -> list[Crop]:
     return [c for c in crops if (dataset.name, c.person) != ("Market-1501", "0000")]
 
 
-def threshold_for(card: ModelCard, gallery_size: int, false_match_rate: float = 0.01) -> Threshold:
+def threshold_for(
+    card: ModelCard, gallery_size: int, false_match_rate: float = 0.01, *, pooled: bool = False
+) -> Threshold:
     """The lowest of a card's thresholds that keeps to a rate in a gallery of this size."""
     check_rate(false_match_rate)
     fitting = [
         each
         for each in card.thresholds
-        if each.false_match_rate * max(1, gallery_size / each.gallery_size) <= false_match_rate
+        if each.pooled == pooled
+        and each.false_match_rate * max(1, gallery_size / each.gallery_size) <= false_match_rate
     ]
     if not fitting:
         raise InputError(
             f"the model {card.name!r} has no threshold for a false-match rate of "
             f"{false_match_rate:g} in a gallery of {gallery_size:,}; fit one on crops from your "
             f"cameras: reidsdk threshold DATA --rate {false_match_rate:g} --gallery-size "
-            f"{max(1, gallery_size)}"
+            f"{max(1, gallery_size)}{' --pooled' * pooled}"
         )
     return min(fitting, key=lambda each: each.similarity)
+
+
+def _tracks(
+    rows: NDArray[np.float32], person: NDArray[np.intp], camera: NDArray[np.intp]
+) -> tuple[NDArray[np.float32], NDArray[np.intp], NDArray[np.intp]]:
+    """Pools each person's crops by camera, or in two halves where one camera took them all."""
+    order = np.lexsort((camera, person))
+    rows, person, camera = rows[order], person[order], camera[order]
+    first, end = np.searchsorted(person, person), np.searchsorted(person, person, "right")
+    half = 2 * np.arange(len(rows)) >= first + end
+    camera = np.where(camera[first] == camera[end - 1], half, camera)
+    starts = np.flatnonzero(np.diff(person, prepend=-1) | np.diff(camera, prepend=-1))
+    units = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.add.reduceat(units, starts), person[starts], camera[starts]
 
 
 def _chance_of_being_best(others: int, drawn: int) -> NDArray[np.float64]:
