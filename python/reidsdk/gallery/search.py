@@ -107,7 +107,7 @@ def _hits(
     table: Table, found: Matches, queries: slice | int, ranks: slice | NDArray[np.intp]
 ) -> list[Hit]:
     rows = found.indices[queries, ranks].ravel()
-    key, person, camera, track = table.names[rows, :STAMP].T.tolist()
+    key, person, camera, track = table.names.take(rows, axis=0).T[:STAMP].tolist()
     similarity = found.similarities[queries, ranks].ravel().tolist()
     distance = found.distances[queries, ranks].ravel().tolist()
     time = table.times[rows].tolist()

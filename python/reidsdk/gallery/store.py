@@ -9,7 +9,7 @@ vectors then lie on overflow pages alone, and those are zeroed when the row is d
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ class Store:
 
     def write_header(self) -> None:
         """Stores `header`, which ends every change."""
-        fields = json.dumps(asdict(self.header)).encode()
+        fields = json.dumps(vars(self.header)).encode()
         self._execute("UPDATE header SET checksum = ?, fields = ?", (checksum(fields), fields))
 
     def check_count(self, found: int) -> None:
