@@ -8,7 +8,6 @@ python benchmarks/gallery.py expiry --updates 1000000
 import argparse
 import itertools
 import sqlite3
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from timing import race
 
 from reidsdk import END, Gallery, Index, ModelCard
 
@@ -45,16 +45,10 @@ def add(gallery: Gallery, first: int, vectors: NDArray[np.float32]) -> None:
     gallery.add(keys, vectors, numbers // 20, numbers % 8, 1.7e9 + numbers, numbers // 5)
 
 
-def medians(rounds: int, *calls: Callable[[], object]) -> list[float]:
-    """Each call's median seconds. They take turns, so that they share the machine's moods."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, taken in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            result = call()
-            taken.append(time.perf_counter() - start)
-            del result
-    return [statistics.median(taken) for taken in times]
+def seconds(*calls: Callable[[], object], rounds: int = 5) -> list[float]:
+    """Each call's time, in a race. A race of one round makes each call once."""
+    named = {str(number): call for number, call in enumerate(calls)}
+    return list(race(named, rounds, 0.2 if rounds > 1 else 0)[0].values())
 
 
 def report(work: str, ours: float, beside: float, what: str) -> None:
@@ -66,28 +60,20 @@ def speed(path: Path, rows: int, dimension: int, repair: bool) -> None:
     random = np.random.default_rng(1)
     queries = vectors[random.choice(rows, 1000)] + 0.3 * vectors[random.choice(rows, 1000)]
     with Gallery(path, card(dimension)) as gallery:
-        (filling,) = medians(1, partial(add, gallery, 0, vectors))
+        (filling,) = seconds(partial(add, gallery, 0, vectors), rounds=1)
     size = path.stat().st_size
     print(f"{rows:,} x {dimension}: added in {filling:.2f} s; {size / vectors.nbytes:.2f}x on disk")
 
-    opened: list[Gallery] = []
-    ours, read, built = medians(
-        5,
-        lambda: opened.append(Gallery(path)),
-        path.read_bytes,
-        lambda: Index(vectors),
-        lambda: opened.pop().close(),
-    )[:3]
+    ours, read, built = seconds(partial(Gallery, path), path.read_bytes, partial(Index, vectors))
     report("Opening", ours, read + built, "reading the file and building an Index")
 
     index = Index(vectors)
     with Gallery(path) as gallery:
-        for count, k, rounds in [(1, 10, 200), (1, 100, 100), (200, 10, 7), (200, 100, 7)]:
+        for count, k in [(1, 10), (1, 100), (200, 10), (200, 100)]:
             calls = [partial(each.search, queries[:count], k) for each in (gallery, index)]
-            report(f"{count} x top-{k}", *medians(rounds, *calls), "Index.search")
+            report(f"{count} x top-{k}", *seconds(*calls), "Index.search")
         allow = (np.arange(rows) % 8 < 2) & (np.arange(rows) >= rows // 2)
-        filtered, masked, grouped, plain = medians(
-            100,
+        filtered, masked, grouped, plain = seconds(
             lambda: gallery.search(queries[0], cameras=[0, 1], between=(1.7e9 + rows // 2, None)),
             lambda: index.search(queries[0], allow=allow),
             lambda: gallery.search(queries[0], group_by="person"),
@@ -101,17 +87,16 @@ def speed(path: Path, rows: int, dimension: int, repair: bool) -> None:
 
 def adding(gallery: Gallery, rows: int, queries: NDArray[np.float32]) -> None:
     rerank, numbers = END(3, 8, 2), itertools.count()
-    (building,) = medians(1, partial(gallery.prepare, rerank))
+    (building,) = seconds(partial(gallery.prepare, rerank), rounds=1)
 
     def add_and_repair() -> None:
         number = next(numbers)
-        add(gallery, rows + number, queries[number : number + 1])
+        add(gallery, rows + number, queries[[number % len(queries)]])
         gallery.prepare(rerank)
 
     with closing(sqlite3.connect(f"{gallery.path}.bare", isolation_level=None)) as bare:
         bare.executescript("PRAGMA synchronous = EXTRA; CREATE TABLE vectors (vector)")
-        ours, plain, reranked, commit = medians(
-            100,
+        ours, plain, reranked, commit = seconds(
             add_and_repair,
             lambda: gallery.search(queries[-1]),
             lambda: gallery.search(queries[-1], rerank=rerank),
@@ -121,7 +106,7 @@ def adding(gallery: Gallery, rows: int, queries: NDArray[np.float32]) -> None:
     report("", ours, 3 * reranked + commit, "3 END searches and a bare commit")
     gallery.close()
     with Gallery(gallery.path) as reopened:
-        (restoring,) = medians(1, lambda: reopened.search(queries[0], rerank=rerank))
+        (restoring,) = seconds(lambda: reopened.search(queries[0], rerank=rerank), rounds=1)
     report("First END search after opening", restoring, building, "building the graph")
 
 
@@ -133,9 +118,9 @@ def growth(path: Path, rows: int, dimension: int) -> None:
             while held < size:
                 add(gallery, held, batch := next(source))
                 held += len(batch)
-        (opening,) = medians(3, partial(Gallery, path))
+        (opening,) = seconds(partial(Gallery, path), rounds=2)
         with Gallery(path) as gallery:
-            (search,) = medians(30, partial(gallery.search, batch[0]))
+            (search,) = seconds(partial(gallery.search, batch[0]))
         first = first or (opening / held, search / held)
         print(
             f"{held:>9,} rows: opening {opening:.2f} s ({opening / held / first[0]:.2f}x a row), "

@@ -6,13 +6,12 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
-    printable,
     unreadable_as_json,
 )
 from reidsdk.errors import InputError

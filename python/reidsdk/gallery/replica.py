@@ -128,7 +128,7 @@ class Replica:
     def _write_graph(self, mirror: Mirror) -> None:
         self._reranked, self._graph_changes = False, self.store.header.changes
         graph, saved = mirror.graph(), self.store.read_graph()
-        if graph and not (saved and all(map(np.array_equal, graph, saved))):
+        if graph and not (saved and graph.equals(saved)):
             self.store.write_graph(graph)
 
     def _check_usable(self) -> None:

@@ -65,6 +65,11 @@ class Graph(NamedTuple):
     serials: NDArray[np.int64]
     neighbours: NDArray[np.int32]
 
+    def equals(self, other: "Graph") -> bool:
+        """Whether the other has the same entries, with the same neighbours."""
+        same_entries = np.array_equal(self.serials, other.serials)
+        return same_entries and np.array_equal(self.neighbours, other.neighbours)
+
 
 def checksum(*parts: bytes) -> int:
     """The CRC-32 of the parts, joined. SQLite notices damage to its trees but not to values."""
