@@ -133,10 +133,11 @@ def test_names_stay_the_text_they_were(tmp_path):
     names = ["007", "7", "", "é\0'; DROP TABLE segments; --", "\udcff.jpg", "人"]
     with Gallery(tmp_path / "a #?%.db", card()) as gallery:
         gallery.add(names, ROWS[:6], person=names)
-        gallery.add(Path("x.jpg"), ROWS[6], track=np.float32(3))
+        gallery.add(Path("x.jpg"), ROWS[6], camera=[np.int64(2**62 + 1)], track=np.float32(3))
     with Gallery(tmp_path / "a #?%.db") as gallery:
         assert [entry.key for entry in gallery.entries()] == [*names, "x.jpg"]
         assert gallery.entries("x.jpg")[0].track == "3"
+        assert gallery.cameras() == [str(2**62 + 1)]
         assert gallery.remove(person="007") == 1
 
 

@@ -72,7 +72,11 @@ class Machine(RuleBasedStateMachine):
             if self.entries:
                 fresh.add(list(self.entries), *zip(*self.entries.values(), strict=True))
             assert self.sides[side].entries() == fresh.entries()
-            for options in ({"k": 40}, {"k": 3, "cameras": [0, 2]}, {"group_by": "person"}):
+            for options in (
+                {"k": 40},
+                {"k": 3, "cameras": [0, 2]},
+                {"group_by": "person", "cameras": [0, 1]},
+            ):
                 expected = fresh.search(QUERIES, rerank=rerank, **options)
                 assert self.sides[side].search(QUERIES, rerank=rerank, **options) == expected
 

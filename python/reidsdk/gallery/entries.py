@@ -1,6 +1,5 @@
 """What a gallery says about each vector, and the checks on what callers give for it."""
 
-import math
 import os
 from collections.abc import Iterable
 from datetime import datetime
@@ -67,8 +66,10 @@ def as_name(value: object, what: str) -> str:
     if not isinstance(value, str):
         if isinstance(value, os.PathLike):
             value = os.fsdecode(value)
-        elif isinstance(value, int) or (isinstance(value, Real) and float(value).is_integer()):
-            value = str(math.floor(value))
+        elif isinstance(value, int | np.integer) or (
+            isinstance(value, float | np.floating) and value.is_integer()
+        ):
+            value = str(int(value))
         else:
             raise InputError(f"a {what} must be text or a whole number, not {value!r:.80}")
     if len(value) > MAX_NAME_LENGTH:

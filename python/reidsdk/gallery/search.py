@@ -1,5 +1,7 @@
 """Searching a mirror: filters, grouping, and hits in place of row numbers."""
 
+import operator
+from functools import reduce
 from itertools import repeat
 from numbers import Integral
 from typing import Literal, TypeAlias
@@ -31,16 +33,14 @@ _MAX_MATCHES = 2**22
 
 
 def allowed(table: Table, cameras: Names, between: Between | None) -> NDArray[np.bool_] | None:
-    """The rows that pass the filters, or None if there are no filters."""
-    if cameras is None and between is None:
-        return None
-    mask = table.alive.copy()
-    if cameras is not None:
-        mask &= table.having(CAMERA, as_names(cameras, "camera"))
-    if between is not None:
-        start, end = as_window(between)
-        mask &= (table.times >= start) & (table.times < end)
-    return mask
+    """The rows, live or not, that pass the filters, or None if there are no filters."""
+    masks = [] if cameras is None else [table.having(CAMERA, as_names(cameras, "camera"))]
+    start, end = as_window((None, None) if between is None else between)
+    if start > -np.inf:
+        masks.append(table.times >= start)
+    if end < np.inf:
+        masks.append(table.times < end)
+    return reduce(operator.iand, masks) if masks else None
 
 
 def best_entries(
@@ -73,7 +73,7 @@ def best_groups(
     table, index = mirror.table, mirror.index
     groups = table.groups(_GROUPS[group_by])
     present = np.zeros(table.rows, np.bool_)
-    present[groups[table.alive if allow is None else allow]] = True
+    present[groups[table.alive if allow is None else table.alive & allow]] = True
     k = min(k, np.count_nonzero(present))
     depth = max(1, min(k * _FIRST_DEPTH, len(index)))
     results: dict[int, list[Hit]] = {}
