@@ -61,11 +61,12 @@ check_sm75() {
 
 check_package() {
   step build-package build_package || return
-  step ranking-tests run_tests tests/ranking &
-  if "$python" -c 'import tensorrt' 2>/dev/null || "$python" -c 'import tensorrt_rtx' 2>/dev/null; then
-    step tensorrt-tests run_tests tests -k tensorrt &
+  step ranking-tests run_tests tests/ranking tests/evaluation &
+  # Those that need TensorRT itself are skipped without it, and the log says so.
+  if "$python" -c 'import cuda.bindings, onnx' 2>/dev/null; then
+    step tensorrt-tests run_tests tests/deploy/test_tensorrt_on_gpu.py &
   else
-    echo "skipped tensorrt-tests: neither tensorrt nor tensorrt-rtx is installed"
+    echo "skipped tensorrt-tests: they need cuda-bindings and onnx"
   fi
   wait
 }

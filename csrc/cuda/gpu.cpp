@@ -14,9 +14,8 @@ namespace {
 
 constexpr std::size_t kMebibyte = 1 << 20;
 constexpr std::size_t kMostIdleBlocks = 256;
-// Large copies go through pinned memory in pieces of this many values, two pieces at a time.
-constexpr int64_t kPiece = 2 << 20;
-constexpr double kNanosecondsAValue = 0.5;
+// Each thread of a large copy passes its share through two pinned pieces of this many values.
+constexpr int64_t kPiece = 1 << 18;
 
 // The runtime can only switch to some GPU, which would start a context there for a thread that had
 // none, and would displace one that the host made itself. The driver can put back exactly what was.
@@ -42,15 +41,18 @@ const Driver& driver() {
   return found;
 }
 
-bool worth_threads(int64_t count, int threads) {
-  return threads_worth(kNanosecondsAValue * count, threads) > 1;
-}
-
-void copy_on_host(const float* from, int64_t count, float* to, int threads) {
-  constexpr int kEnoughForTheBus = 6;
-  parallel_ranges(
-      count, kNanosecondsAValue, std::min(threads, kEnoughForTheBus),
-      [&](int64_t begin, int64_t end) { std::copy(from + begin, from + end, to + begin); });
+// Calls move(first, end, two pieces) for each thread's share of `count` values, or returns false if
+// they are too few to share.
+bool share_out(Gpu& gpu, int64_t count, int threads, const auto& move) {
+  constexpr int64_t kEnoughForTheBus = 8;
+  const int64_t shares = std::min<int64_t>({threads, count / kPiece / 2, kEnoughForTheBus});
+  if (shares < 2) return false;
+  parallel_for(shares, shares, [&](int64_t share) {
+    const Current current(gpu.number);
+    Pinned pieces[] = {{gpu, 4 * kPiece}, {gpu, 4 * kPiece}};
+    move(share * count / shares, (share + 1) * count / shares, pieces);
+  });
+  return true;
 }
 
 // For destructors. If the process is ending or the GPU has failed, there is nothing left to undo.
@@ -199,33 +201,34 @@ Gpu& Gpu::get(int number) {
 }
 
 void Gpu::send(const float* from, int64_t count, float* to, int threads) {
-  if (!worth_threads(count, threads)) return copy(from, count, to);
-  Pinned pieces[] = {{*this, 4 * kPiece}, {*this, 4 * kPiece}};
-  for (int64_t first = 0; first < count; first += kPiece) {
-    Pinned& piece = pieces[first / kPiece % 2];
-    const int64_t some = std::min(kPiece, count - first);
-    piece.used.wait();
-    copy_on_host(from + first, some, piece.as<float>(), threads);
-    copy(piece.as<float>(), some, to + first);
-    set(piece.used);
-  }
+  const auto move = [&](int64_t first, int64_t end, Pinned* pieces) {
+    for (; first < end; first += kPiece) {
+      Pinned& piece = pieces[first / kPiece % 2];
+      const int64_t some = std::min(kPiece, end - first);
+      piece.used.wait();
+      std::copy_n(from + first, some, piece.as<float>());
+      copy(piece.as<float>(), some, to + first);
+      set(piece.used);
+    }
+  };
+  if (!share_out(*this, count, threads, move)) copy(from, count, to);
 }
 
 void Gpu::receive(const float* from, int64_t count, float* to, int threads) {
-  if (!worth_threads(count, threads)) return download(from, count, to);
-  Pinned pieces[] = {{*this, 4 * kPiece}, {*this, 4 * kPiece}};
-  const auto ask_for = [&](int64_t first) {
-    Pinned& piece = pieces[first / kPiece % 2];
-    copy(from + first, std::min(kPiece, count - first), piece.as<float>());
-    set(piece.used);
+  const auto move = [&](int64_t first, int64_t end, Pinned* pieces) {
+    const auto ask_for = [&](int64_t at) {
+      Pinned& piece = pieces[at / kPiece % 2];
+      copy(from + at, std::min(kPiece, end - at), piece.as<float>());
+      set(piece.used);
+    };
+    for (ask_for(first); first < end; first += kPiece) {
+      if (first + kPiece < end) ask_for(first + kPiece);
+      const Pinned& piece = pieces[first / kPiece % 2];
+      piece.used.wait();
+      std::copy_n(piece.as<float>(), std::min(kPiece, end - first), to + first);
+    }
   };
-  ask_for(0);
-  for (int64_t first = 0; first < count; first += kPiece) {
-    if (first + kPiece < count) ask_for(first + kPiece);
-    const Pinned& piece = pieces[first / kPiece % 2];
-    piece.used.wait();
-    copy_on_host(piece.as<float>(), std::min(kPiece, count - first), to + first, threads);
-  }
+  if (!share_out(*this, count, threads, move)) download(from, count, to);
 }
 
 void Gpu::copy_rows(Rows from, int64_t columns, float* to, int64_t stride) {

@@ -110,7 +110,7 @@ Scanner::Plan Scanner::plan(int64_t k) const {
   const int64_t count = scan_.rows.count, panels = count / kRowPanel;
   // Nothing overlaps the host's work on the last tile, so tiles with many results are kept short,
   // though not so short that the GPU idles.
-  const int64_t most = std::max(100'000 / k, std::min<int64_t>(512, 2'000'000 / k));
+  const int64_t most = std::max(200'000 / k, std::min<int64_t>(512, 2'000'000 / k));
   const int64_t part = std::max(budget_.part_keys, 8 * k);
   const int64_t plain_size = tile_size(sizeof(Key) * (count + count / part * k + k), most);
   // The sample must have several groups for each neighbour, or its threshold says little.

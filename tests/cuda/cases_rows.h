@@ -56,7 +56,7 @@ inline const Case copying("rows copy between views", [] {
 });
 
 inline const Case sending("large arrays cross in pieces, on several threads", [] {
-  std::vector<float> values(5'000'003), back(values.size());
+  std::vector<float> values(2'500'003), back(values.size());
   std::iota(values.begin(), values.end(), 0);
   cuda::Gpu& gpu = cuda::Gpu::get(0);
   const cuda::Current current(0);
