@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import stand_in_tensorrt
-from tiny_model import tiny_model
 
+import stand_in_tensorrt
 from reidsdk import Embedder, _core
 from reidsdk.deploy.engine import build_engine
 from reidsdk.embedding.tensorrt_file import read_engine
 from reidsdk.errors import DeviceError, ModelError, ResourceError
+from tiny_model import tiny_model
 
 CROPS = np.random.default_rng(0).integers(0, 256, (37, 32, 16, 3), np.uint8)
 

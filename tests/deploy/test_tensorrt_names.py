@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+
 import stand_in_tensorrt
 from stand_in_driver import CUresult, Driver
 

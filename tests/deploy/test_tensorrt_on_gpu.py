@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from tiny_model import tiny_model
 
 from reidsdk import Embedder
 from reidsdk.card import INPUT_NAME, OUTPUT_NAME
@@ -19,6 +18,7 @@ from reidsdk.embedding.tensorrt_file import EngineHeader, Platform, write_engine
 from reidsdk.embedding.tensorrt_gpu import Gpu, call
 from reidsdk.embedding.tensorrt_library import load_library
 from reidsdk.errors import DeviceError
+from tiny_model import tiny_model
 
 CROPS = np.random.default_rng(0).integers(0, 256, (200, 32, 16, 3), np.uint8)
 

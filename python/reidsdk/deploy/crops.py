@@ -4,7 +4,6 @@ import os
 import random
 from pathlib import Path
 
-
 from reidsdk.embedding.model_file import STARTER
 from reidsdk.errors import InputError
 from reidsdk.folders import find_images

@@ -20,12 +20,16 @@ _PER_CHANNEL_OPSET = 13
 
 @dataclass(frozen=True)
 class Levels:
-    """What a tensor held: its shape for one crop, and each channel's extremes and mean."""
+    """What a tensor held: each channel's extremes, and its mean value for one crop."""
 
-    shape: tuple[int, ...]
     low: NDArray[np.float32]
     high: NDArray[np.float32]
     mean: NDArray[np.float32]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The tensor's shape for one crop."""
+        return self.mean.shape
 
     @property
     def peak(self) -> float:
@@ -125,11 +129,11 @@ class Graph:
             for name, value in zip(names, values, strict=True):
                 rows = value.reshape(value.shape[1] if value.ndim == 4 else 1, -1)
                 low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)
-                mean = rows.sum(axis=1) / max(rows.shape[1] * len(crops), 1)
+                mean = value / len(crops)
                 if past := seen.get(name):
                     low, high = np.minimum(low, past.low), np.maximum(high, past.high)
                     mean += past.mean
-                seen[name] = Levels(value.shape, low, high, mean)
+                seen[name] = Levels(low, high, mean)
             if progress:
                 progress(done, len(crops))
         return seen

@@ -97,7 +97,7 @@ def _activate(graph: Graph, levels: dict[str, Levels], writer: onnx.NodeProto) -
         graph.set_input(node, 1, weights / by_input_channel(node, weights, gain))
     for name in {linear, *tensors}:
         seen = levels[name]
-        levels[name] = Levels(seen.shape, seen.low * gain, seen.high * gain, seen.mean * gain)
+        levels[name] = Levels(seen.low * gain, seen.high * gain, seen.mean * gain[:, None, None])
 
 
 def _spread(graph: Graph, name: str) -> tuple[set[str], list[onnx.NodeProto]]:

@@ -5,6 +5,8 @@ bias, and wants pairs only ahead of a product, since it fuses what follows. ONNX
 kernels take unsigned activations and an integer bias, and run a node in integers only where pairs
 stand on both sides of it. Without VNNI they add two products in 16 bits, which 8-bit weights
 overflow, so weights there have 7.
+
+Inputs are not centred, so rounding a product's weights shifts its mean; its bias shifts it back.
 """
 
 from typing import Any
@@ -22,6 +24,7 @@ _POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
 _JOINS = ("Add", "Mul", "Concat")
 _TINY = 1e-12
 _NARROW = 32
+_CPU_TOP = 64  # two products of 255 x 64 fit in 16 bits
 # Clipping costs far more than a coarser step, and other crops go further than those seen.
 _HEADROOM = 1.1
 
@@ -41,8 +44,10 @@ def to_int8(graph: Graph, levels: dict[str, Levels], target: str) -> int:
         inputs, outputs = list(node.input), list(node.output)
         if target == "cpu" or not graph.is_depthwise(node):
             node.input[:] = [f"{name}/rounded" if name in chosen else name for name in inputs]
-        if outputs[0] in weighted:
-            nodes += _round_weights(graph, node, levels[inputs[0]], grids[inputs[0]][0], target)
+        if outputs[0] in weighted and node.op_type == "MatMul":
+            nodes += _round_matrices(graph, node, levels[inputs[0]])
+        elif outputs[0] in weighted:
+            nodes += _round_convolution(graph, node, levels[inputs[0]], grids[inputs[0]][0], target)
         else:
             nodes.append(node)
         for name in (name for name in outputs if name in chosen):
@@ -146,29 +151,38 @@ def _stored(graph: Graph, name: str, levels: NDArray[Any], step: NDArray[Any]) -
     return onnx.helper.make_node("DequantizeLinear", inputs, [name], axis=0)
 
 
-def _round_weights(
+def _round_matrices(graph: Graph, node: onnx.NodeProto, seen: Levels) -> list[onnx.NodeProto]:
+    """The nodes that replace a matrix product on the CPU, whose input held `seen`.
+
+    A stack of matrices can have only one step, so each column's own is applied afterwards.
+    """
+    name, weights = node.output[0], graph.constants[node.input[1]]
+    steps = np.maximum(np.abs(weights).max(axis=-2, keepdims=True) / _CPU_TOP, _TINY)
+    rounded = np.rint(weights / steps)
+    shift = np.atleast_2d(seen.mean @ (weights - rounded * steps)).mean(axis=-2, keepdims=True)
+    shift = shift.mean(axis=tuple(range(shift.ndim - weights.ndim)))
+    node.input[1], node.output[0] = f"{name}/weights", f"{name}/unscaled"
+    scale = onnx.helper.make_node("Mul", node.output, [f"{name}/unshifted"])
+    add = onnx.helper.make_node("Add", scale.output, [name])
+    graph.set_input(scale, 1, steps)
+    graph.set_input(add, 1, shift)
+    return [_stored(graph, node.input[1], rounded.astype(np.int8), np.ones(())), node, scale, add]
+
+
+def _round_convolution(
     graph: Graph, node: onnx.NodeProto, seen: Levels, input_step: np.float32, target: str
 ) -> list[onnx.NodeProto]:
-    """The nodes that replace a product, whose input held `seen`."""
+    """The nodes that replace a convolution, whose input held `seen`."""
     name, weights = node.output[0], graph.constants[node.input[1]]
-    top = 64 if target == "cpu" and not graph.is_depthwise(node) else 127
+    top = _CPU_TOP if target == "cpu" and not graph.is_depthwise(node) else 127
     node.input[1] = f"{name}/weights"
-    if node.op_type == "MatMul":
-        # A stack of matrices can have only one step, so each column's own is applied afterwards.
-        steps = np.maximum(np.abs(weights).max(axis=-2, keepdims=True) / top, _TINY)
-        rounded = np.rint(weights / steps).astype(np.int8)
-        node.output[0] = f"{name}/unscaled"
-        factors = [node.output[0], graph.constant(f"{name}/columns", steps)]
-        rescale = onnx.helper.make_node("Mul", factors, [name])
-        return [_stored(graph, node.input[1], rounded, np.ones(())), node, rescale]
-
     bias = graph.constants[node.input[2]] if any(node.input[2:]) else np.zeros(len(weights))
     steps = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / top, _TINY)
     steps = np.maximum(steps, np.abs(bias) / input_step / 2**30).astype(np.float32)  # bias in int32
     rounded = _round_kernels(weights / steps[:, None, None, None]).clip(-top, top)
-    # Inputs are not centred, so rounding the weights shifts each output's mean: shift it back.
     error = rounded * steps[:, None, None, None] - weights
-    bias = bias - (error * by_input_channel(node, weights, seen.mean)).sum(axis=(1, 2, 3))
+    means = by_input_channel(node, weights, seen.mean.mean(axis=(0, 2, 3)))
+    bias = bias - (error * means).sum(axis=(1, 2, 3))
     nodes = [_stored(graph, node.input[1], rounded.astype(np.int8), steps)]
     if target == "cpu":
         node.input[2:] = [f"{name}/bias"]
