@@ -69,6 +69,18 @@ def test_small_blocks_and_messages_change_nothing(uri, monkeypatch):
     assert len(steps) > 20 and steps[-1] == (240, 240)
 
 
+def test_a_search_reply_carries_no_vectors(gallery, monkeypatch):
+    search, replies = MilvusClient.search, []
+
+    def spy(*arguments, **options):
+        replies.append(search(*arguments, **options))
+        return replies[-1]
+
+    monkeypatch.setattr(MilvusClient, "search", spy)
+    gallery.search(QUERIES[0])
+    assert set(replies[0][0][0]["entity"]) <= {"id"}
+
+
 @pytest.mark.parametrize("rows", [0, 1, 2])
 def test_tiny_galleries(uri, rows):
     with MilvusGallery(uri, CARD) as gallery:

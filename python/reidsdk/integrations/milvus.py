@@ -21,6 +21,7 @@ from reidsdk.ranking import END, Index
 from reidsdk.ranking.arrays import host_vectors
 
 try:
+    from grpc import RpcError
     from pymilvus import MilvusClient, MilvusException
 except ModuleNotFoundError as error:
     raise DeviceError(f"{error}; install it with: pip install 'reidsdk[milvus]'") from error
@@ -280,6 +281,8 @@ class MilvusGallery:
             yield
         except MilvusException as error:
             raise GalleryError(f"{self.collection}: Milvus says: {error.message}") from error
+        except RpcError as error:
+            raise GalleryError(f"{self.collection}: Milvus did not answer: {error}") from error
 
 
 def _make_lite_folder(path: Path, *, create: bool) -> None:

@@ -21,6 +21,8 @@ _MESSAGE_BYTES = 32 << 20
 _NAME_BYTES = 4 * MAX_NAME_LENGTH
 _LABEL_BYTES = 2 * _NAME_BYTES + 128
 _ID_BYTES = 32
+# Milvus takes 16,384 queries at once, but Milvus Lite holds all their distances.
+_QUERIES = 1024
 _HEADER = "reidsdk.header"
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"})
 
@@ -137,13 +139,14 @@ class Collection:
 
     def search(self, queries: NDArray[np.float32], k: int, where: str = "") -> list[list[Found]]:
         """Each query's k largest inner products among the rows that pass a filter."""
-        most = min(_MESSAGE_BYTES // max(4 * self.dimension, 2 * _ID_BYTES * k), MAX_TOP_K)
+        most = min(_MESSAGE_BYTES // max(4 * self.dimension, 2 * _ID_BYTES * k), _QUERIES)
+        # Naming no output field would make Milvus Lite send them all.
         settings = {"metric_type": "IP", "params": {"ef": max(2 * k, 128)}}
         return [
             [Found(hit["id"], hit["distance"]) for hit in hits]
             for part in slices(len(queries), most)
             for hits in self.client.search(
-                self.name, list(queries[part]), where, k, [], settings, anns_field="vector"
+                self.name, list(queries[part]), where, k, ["id"], settings, anns_field="vector"
             )
         ]
 

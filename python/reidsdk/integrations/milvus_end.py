@@ -66,6 +66,7 @@ class EndTerms:
         self._check(end)
         self.drop()
         self._terms.create(index_type, {})
+        self._rows.client.flush(self._rows.name)  # Only flushed rows are indexed.
         done, total = 0, self._rows.count()
         for page in self._rows.ids():
             for part in slices(len(page), self._block(end)):
@@ -115,7 +116,7 @@ class EndTerms:
         """The means of the expanded neighbourhoods of rows with these `ids`, or of queries."""
         degree = max(end.t, end.m)
         known = {} if ids is None else dict(zip(ids, vectors, strict=True))
-        nearest = self._neighbours(vectors, ids, degree)
+        nearest = self._neighbours(vectors, ids, end.t if ids is None else degree)
         lists = {} if ids is None else dict(zip(ids, nearest, strict=True))
 
         firsts = list({row for rows in nearest for row in rows[: end.t]} - lists.keys())
@@ -141,7 +142,7 @@ class EndTerms:
     def _neighbours(
         self, vectors: NDArray[np.float32], ids: Sequence[str] | None, degree: int
     ) -> list[list[str]]:
-        found = self._rows.search(vectors, degree + 1)
+        found = self._rows.search(vectors, degree + (ids is not None))
         return [
             [row.id for row in rows if ids is None or row.id != ids[i]][:degree]
             for i, rows in enumerate(found)
