@@ -2,18 +2,18 @@
 
     python benchmarks/gpu.py [--queries QUERIES.npy --gallery GALLERY.npy]
 
-Without files, the first rows use made-up people at Market-1501's size. Each time is the median of
-whole calls by the host's clock, with the inputs on the GPU unless the row says otherwise.
+Without files, the first rows use made-up people at Market-1501's size. Times are those of whole
+calls by the host's clock, with the inputs on the GPU unless the row says otherwise.
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
+from timing import race
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -23,16 +23,12 @@ from reidsdk import _core
 END = reidsdk.END(t=3, m=8, c=2)
 
 
-def milliseconds(call: Callable[[], object], seconds: float = 0.2) -> float:
-    call()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < seconds:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+def milliseconds(*calls: Callable[[], object]) -> list[float]:
+    def finished(call: Callable[[], object]) -> Callable[[], object]:
+        return lambda: (call(), torch.cuda.synchronize())
+
+    times, _ = race({str(i): finished(call) for i, call in enumerate(calls)}, seconds=0.05)
+    return [1000 * taken for taken in times.values()]
 
 
 def noise(rows: int, dimension: int) -> Tensor:
@@ -64,11 +60,12 @@ def compare_search(name: str, queries: Tensor, gallery: Tensor, k: int) -> None:
     if gap > 5e-6:
         raise SystemExit(f"{name}: the results differ, by up to {gap:.1e} in cosine")
 
-    ours = milliseconds(lambda: index.search(queries, k))
-    theirs = milliseconds(lambda: [part.cpu() for part in peer()])
+    ours, theirs, unfetched = milliseconds(
+        lambda: index.search(queries, k), lambda: [part.cpu() for part in peer()], peer
+    )
     print(
         f"| {name} | {len(queries):,} x {len(gallery):,} x {gallery.shape[1]:,} | {k} | {ours:.2f} "
-        f"| {theirs:.2f} | {theirs / ours:.1f}x | {milliseconds(peer):.2f} "
+        f"| {theirs:.2f} | {theirs / ours:.1f}x | {unfetched:.2f} "
         f"| {100 * (rows == their_rows).double().mean().item():.2f} % |"
     )
 
@@ -94,7 +91,7 @@ def search_table(name: str, queries: Tensor, gallery: Tensor) -> None:
 
 def other_table(queries: Tensor, gallery: Tensor) -> None:
     def row(job: str, call: Callable[[], object]) -> None:
-        print(f"| {job} | {milliseconds(call):.2f} |")
+        print(f"| {job} | {milliseconds(call)[0]:.2f} |")
 
     def cold(asked: object, rows: object, rerank: object) -> Callable[[], object]:
         return lambda: reidsdk.Index(rows, device="cuda").search(asked, 10, rerank)
@@ -108,6 +105,7 @@ def other_table(queries: Tensor, gallery: Tensor) -> None:
     row("k-reciprocal from cold", cold(queries, gallery, reidsdk.KReciprocal()))
     index = reidsdk.Index(gallery, device="cuda")
     row(f"END(3, 8, 2) with the graph built, {size}", lambda: index.search(queries, 10, END))
+    row("Its whole matrix of cosine distances, to NumPy", lambda: index.distances(queries))
 
     asked, million = people(1, 1_000_000, 512)
     index, query = reidsdk.Index(million, device="cuda"), asked.cpu().numpy()

@@ -164,12 +164,13 @@ inline const Case extremes("top_k at the ends of float32's range", [] {
 });
 
 // Cauchy-Schwarz is tight when what the coding loses is parallel to the other side. Each value here
-// is just short of half a step from its code, in a direction that is the same along the vector.
+// is nearly half a step from its code, in a direction that is the same along the vector, so vectors
+// that are almost tied are coded far apart.
 inline Matrix off_the_grid(int64_t rows, int64_t dimension, unsigned seed) {
   std::mt19937 random(seed);
   Matrix matrix = noise(rows, dimension, seed);
   for (int64_t row = 0; row < rows; ++row) {
-    const float offset = random() % 2 ? 0.49f : -0.49f;
+    const float offset = random() % 2 ? 0.49f : 0.51f;
     for (int64_t i = 0; i < dimension; ++i) matrix[row][i] = 100 + (random() % 16 == 0) + offset;
     matrix[row][0] = 127;
   }
@@ -186,7 +187,8 @@ inline const Case tight("bounds hold where they are tight", [] {
     search.check_lower_bounds();
     std::rotate(search.queries[0], search.queries[1], search.queries[3] + 64);
   }
-  search.check_top_k({1, 4});
+  for (int i = 1; i < 64; ++i) search.queries[0][i] = 100;  // coded with no loss
+  search.check_top_k({1, 2, 3, 4});
   search.form = Scan::kEuclidean;
   search.check_top_k({1, 4});
 });
