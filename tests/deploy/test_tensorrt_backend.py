@@ -173,7 +173,7 @@ def test_a_misfit_names_both_sides_and_the_command(engine, monkeypatch, library,
 
 def test_another_system_is_a_misfit(engine, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Plan9")
-    with pytest.raises(ModelError, match="cannot be loaded on .* Plan9"):
+    with pytest.raises(ModelError, match=r"cannot be loaded on .* Plan9"):
         Embedder(engine)
 
 
@@ -190,7 +190,7 @@ def test_what_is_missing_is_named(state, engine, monkeypatch):
     with pytest.raises(DeviceError, match="no GPU 2: this machine has 2"):
         Embedder(engine, device="cuda:2")
     state.driver.gpus = []
-    with pytest.raises(DeviceError, match="no NVIDIA GPU.*NO_DEVICE"):
+    with pytest.raises(DeviceError, match=r"no NVIDIA GPU.*NO_DEVICE"):
         Embedder(engine)
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
     with pytest.raises(DeviceError, match="cuda-bindings"):
@@ -227,5 +227,5 @@ def test_other_files_are_named_for_what_they_are(state, cpu, engine, tmp_path):
     with pytest.raises(ModelError, match="No such file"):
         Embedder(tmp_path / "absent.engine")
     engine.write_bytes(engine.read_bytes().replace(b"REIDSDK\0\1", b"REIDSDK\0\2"))
-    with pytest.raises(ModelError, match="format version is 2.*upgrade"):
+    with pytest.raises(ModelError, match=r"format version is 2.*upgrade"):
         Embedder(engine)

@@ -98,7 +98,7 @@ def test_only_the_faulty_stage_is_named(state, model, wrong):
 def test_an_engine_that_cannot_run_fails_the_command(state, model, tmp_path, capsys):
     build_engine(model, tmp_path / "a.engine")
     state.driver.gpus = []
-    with pytest.raises(SystemExit, match="wrong: network on tensorrt$"):
+    with pytest.raises(SystemExit, match=r"wrong: network on tensorrt$"):
         main(["verify", str(tmp_path / "a.engine")])
     assert "no NVIDIA GPU" in capsys.readouterr().out
     assert having("skipped", verify(model)) == ["network on tensorrt"]
