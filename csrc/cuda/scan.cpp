@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <string>
 #include <utility>
 
-#include "reidsdk/errors.h"
+#include "reidsdk/index.h"
 #include "reidsdk/interrupt.h"
 
 namespace reidsdk::cuda {
 namespace {
 
-// Past this, a sum of int8 products could overflow.
-constexpr int64_t kWidestCoded = 1 << 17;
+// No sum of int8 products overflows, even in the double-width rows of a re-ranker.
+static_assert(2 * kMaxDimension * 127 * 127 <= INT32_MAX);
+
 // A sample of s of the n rows passes about k n / s candidates, and one of those costs about as much
 // as bounding this many rows. The sum is least at s = sqrt(this * k * n).
 constexpr double kCandidateCost = 128;
@@ -114,7 +114,7 @@ Scanner::Plan Scanner::plan(int64_t k) const {
   const int64_t part = std::max(budget_.part_keys, 8 * k);
   const int64_t plain_size = tile_size(sizeof(Key) * (count + count / part * k + k), most);
   // The sample must have several groups for each neighbour, or its threshold says little.
-  if (k > std::min<int64_t>(kSharedKeys, panels / kWarpPanels) || scan_.rows.width > kWidestCoded) {
+  if (k > std::min<int64_t>(kSharedKeys, panels / kWarpPanels)) {
     return {k, part, plain_size, plain_size};
   }
   const auto best = static_cast<int64_t>(std::sqrt(kCandidateCost * k * count)) / kRowPanel;
@@ -196,10 +196,6 @@ void Scanner::finish(const Nearest& nearest, const Plan& plan) {
 }
 
 Lists Scanner::within(std::span<const float> limits) {
-  if (scan_.rows.width > kWidestCoded) {
-    throw InputError("rows of " + std::to_string(scan_.rows.width) + " values are too wide for a " +
-                     "neighbour graph on a GPU; the limit is " + std::to_string(kWidestCoded));
-  }
   Lists lists;
   if (scan_.rows.count == 0) lists.starts.resize(scan_.queries.count + 1);
   const auto row_limits = gpu_.upload(limits);

@@ -113,6 +113,18 @@ inline const Case many_queries("top_k of many queries, in tiles, with biases", [
   search.check_top_k({2});
 });
 
+inline const Case any_shape("top_k of random shapes", [] {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 12; ++trial) {
+    const int64_t queries = 1 + random() % (trial % 4 ? 4 : 40), rows = 32 + random() % 400;
+    const int64_t dimension = 1 + random() % 140;
+    Search search{noise(queries, dimension, random(), trial % 3),
+                  noise(rows, dimension, random(), trial % 3), kForms[trial % 2]};
+    search.budget = {.scratch_bytes = 1 << (12 + random() % 8), .spare_candidates = 0};
+    search.check_top_k({static_cast<int64_t>(1 + random() % (rows / 28))});
+  }
+});
+
 inline const Case large_k("top_k for any k", [] {
   Search search{noise(3, 5, 1), noise(2500, 5, 2)};
   search.budget.part_keys = 64, search.budget.scratch_bytes = 60'000;
