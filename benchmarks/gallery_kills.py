@@ -93,8 +93,11 @@ def main() -> None:
             writer = processes.Process(target=write, args=(path, step, theirs))
             writer.start()
             theirs.close()
+            ours.recv()
+            # The moment is drawn from about two changes' time, however quick the disk is.
+            start = time.perf_counter()
             acknowledged = ours.recv()
-            time.sleep(random.uniform(0, 0.1))
+            time.sleep(random.uniform(0, 2 * (time.perf_counter() - start)))
             writer.kill()
             writer.join()
             try:

@@ -130,6 +130,42 @@ def test_erased_vectors_and_names_are_not_in_the_file_or_beside_it(path, dimensi
         assert {row for row in range(150) if b"key-%d." % row in data} <= set(chosen[40:])
 
 
+def test_no_copy_stays_where_sqlite_has_rebalanced_its_tree(path, monkeypatch):
+    monkeypatch.setattr("reidsdk.gallery.store.SEGMENT_ENTRIES", 4)
+    rows = vectors(1000)
+    with Gallery(path, card()) as gallery:
+        gallery.add(range(1000), rows)
+        for some in np.array_split(np.random.default_rng(0).permutation(1000), 10):
+            gallery.remove(some)
+            data = bytes_in(path.parent)
+            assert not any(rows[row, :4].tobytes() in data for row in some)
+
+
+def test_an_add_that_is_rolled_back_leaves_no_copy(path, monkeypatch):
+    rows = vectors(2000, 512, seed=1)  # more than SQLite's cache holds
+    with Gallery(path, card(512)) as gallery:
+        gallery.add(range(2000), vectors(2000, 512))
+        gallery.remove(range(1990))
+        monkeypatch.setattr(gallery._replica.store, "write_header", lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            gallery.add(range(2000), rows)
+        assert len(gallery) == 10
+    data = bytes_in(path.parent)
+    assert not any(has_trace(data, row) for row in rows[::50])
+
+
+@pytest.mark.parametrize("where", ["site.db", "site.db-journal"])
+def test_a_removal_tried_again_clears_what_the_killed_one_left(path, where):
+    with Gallery(path, card()) as gallery:
+        gallery.add("kept", vectors(1))
+    left = vectors(1, seed=1)[0]
+    with (path.parent / where).open("ab") as file:  # past the end, or in a journal not yet valid
+        file.write(bytes(8192 - left.nbytes) + left.tobytes())
+    with Gallery(path) as gallery:
+        assert gallery.remove("gone") == 0
+    assert not has_trace(bytes_in(path.parent), left)
+
+
 def test_damage_anywhere_gives_an_error_or_the_right_answer(path):
     rows = vectors(60, 64)
     with Gallery(path, card(64)) as gallery:

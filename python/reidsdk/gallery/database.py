@@ -28,7 +28,7 @@ class Database:
 
     def __init__(self, path: str, *, create: bool, timeout: float) -> None:
         self.path = path
-        self._file = None if path == IN_MEMORY else Path(path).absolute()
+        self._file = None if path == IN_MEMORY else Path(os.path.realpath(path))
         with self.reporting():
             if self._file and not self._file.exists():
                 if not create:
@@ -36,7 +36,7 @@ class Database:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 # SQLite would let everybody read it. The journal copies this mode.
                 with suppress(FileExistsError):
-                    os.close(os.open(self._file.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
+                    os.close(os.open(self._file, os.O_CREAT | os.O_EXCL, 0o600))
             self._opened = self._file.stat() if self._file else None
             self._connection = sqlite3.connect(
                 f"{self._file.as_uri()}?mode=rw" if self._file else IN_MEMORY,
@@ -86,13 +86,12 @@ class Database:
                 raise GalleryError(f"{self.path}: another file has replaced it; open it again")
             return int(self.value("PRAGMA data_version"))
 
-    def has_leftovers(self) -> bool:
-        """Whether a killed writer left pages past the end or in a journal. A commit clears both."""
+    def _has_leftovers(self) -> bool:
+        """Whether a killed writer left pages past the end of the file, or in a journal."""
         if self._file is None:
             return False
         size = self.value("PRAGMA page_count") * self.value("PRAGMA page_size")
-        journal = Path(f"{self._file.resolve()}-journal")
-        return bool(self._file.stat().st_size > size or journal.exists())
+        return bool(self._file.stat().st_size > size or Path(f"{self._file}-journal").exists())
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
@@ -100,7 +99,11 @@ class Database:
         with self.reporting():
             try:
                 self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                sweep = write and self._has_leftovers()
                 yield
+                if sweep:  # A commit that frees a page cuts the file to size and ends the journal.
+                    self.execute("CREATE TABLE sweep (nothing_at_all)")
+                    self.execute("DROP TABLE sweep")
                 self.execute("COMMIT")
             finally:
                 self._connection.rollback()

@@ -73,7 +73,7 @@ class Replica:
         with self._filing:
             with self._writing() as mirror:
                 rows = np.unique(select(mirror.table))
-                if not (rows.size or added or self._database.has_leftovers()):
+                if not (rows.size or added):
                     return 0
                 store.header.revision += 1
                 store.erase(mirror.table.serials[rows])
