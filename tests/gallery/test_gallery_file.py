@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -130,15 +131,21 @@ def test_erased_vectors_and_names_are_not_in_the_file_or_beside_it(path, dimensi
         assert {row for row in range(150) if b"key-%d." % row in data} <= set(chosen[40:])
 
 
-def test_no_copy_stays_where_sqlite_has_rebalanced_its_tree(path, monkeypatch):
-    monkeypatch.setattr("reidsdk.gallery.store.SEGMENT_ENTRIES", 4)
-    rows = vectors(1000)
+def test_no_copy_stays_where_sqlite_has_rebalanced_its_tree(path):
+    """With no padding before each segment, this history leaves stray copies."""
+    random, live, added = np.random.default_rng(2), set(), 0
     with Gallery(path, card()) as gallery:
-        gallery.add(range(1000), rows)
-        for some in np.array_split(np.random.default_rng(0).permutation(1000), 10):
-            gallery.remove(some)
-            data = bytes_in(path.parent)
-            assert not any(rows[row, :4].tobytes() in data for row in some)
+        gallery._replica._database.execute("PRAGMA synchronous = OFF")
+        for step in range(300):
+            count, gallery._replica.store._capacity = (int(random.integers(1, 30)) for _ in "ab")
+            gallery.add([f"key-{i}." for i in range(added, added + count)], vectors(count))
+            live |= set(range(added, added := added + count))
+            if step > 60:
+                gone = random.choice(sorted(live), 15, replace=False).tolist()
+                gallery.remove([f"key-{i}." for i in gone])
+                live -= set(gone)
+            if step % 10 == 0:
+                assert set(map(int, re.findall(rb"key-(\d+)\.", bytes_in(path.parent)))) <= live
 
 
 def test_an_add_that_is_rolled_back_leaves_no_copy(path, monkeypatch):
