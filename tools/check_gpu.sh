@@ -4,8 +4,8 @@
 #   tools/check_gpu.sh [arguments for benchmarks/gpu.py]
 #
 # It uses no network, and installs nothing outside build/gpu. It needs nvcc, compute-sanitizer, CMake
-# and a Python with reidsdk's dependencies, scikit-build-core, pybind11, pytest, hypothesis and a
-# PyTorch for CUDA. Every step runs even if another fails, and each leaves a log in build/gpu.
+# and a Python with reidsdk's dependencies, scikit-build-core, pybind11, pytest, pytest-xdist,
+# hypothesis and a PyTorch for CUDA. A failed step does not stop the others, and each leaves a log.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 out=$PWD/build/gpu
@@ -61,7 +61,8 @@ check_sm75() {
 
 check_package() {
   step build-package build_package || return
-  step ranking-tests run_tests tests/ranking tests/evaluation &
+  step ranking-tests run_tests -p xdist -n auto --maxprocesses 6 tests/ranking tests/evaluation &
+  step gpu-tests run_tests tests/cuda &
   # Those that need TensorRT itself are skipped without it, and the log says so.
   if "$python" -c 'import cuda.bindings, onnx' 2>/dev/null; then
     step tensorrt-tests run_tests tests/deploy/test_tensorrt_on_gpu.py &
@@ -75,11 +76,7 @@ check_kernels &
 check_sm75 &
 check_package &
 wait
-# These need the GPU to themselves: one fills its memory, and the other is timed.
-if [[ -d $out/site ]]; then
-  step gpu-tests run_tests tests/cuda
-  step benchmark "$python" benchmarks/gpu.py "$@" && cat "$out/benchmark.log"
-fi
+[[ -d $out/site ]] && step benchmark "$python" benchmarks/gpu.py "$@" && cat "$out/benchmark.log"
 
 if [[ -e $out/failed ]]; then
   echo "Failed after $SECONDS s: $(xargs <"$out/failed")"
