@@ -18,8 +18,9 @@ from gpu import milliseconds
 from numpy.typing import NDArray
 
 from reidsdk import Embedder
+from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
-from reidsdk.deploy.crops import SAMPLES, choose_pictures
+from reidsdk.deploy.crops import choose_pictures
 from reidsdk.deploy.engine import DEFAULT_MAX_BATCH, build_engine
 from reidsdk.deploy.precision import convert
 from reidsdk.embedding.images import load_crops

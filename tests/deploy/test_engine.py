@@ -11,7 +11,7 @@ import pytest
 
 import stand_in_tensorrt
 from reidsdk.card import ModelCard
-from reidsdk.deploy.crops import SAMPLES
+from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.engine import build_engine
 from reidsdk.deploy.precision import convert
 from reidsdk.embedding.model_file import STARTER, read_card

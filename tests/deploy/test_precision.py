@@ -10,8 +10,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from reidsdk import Embedder
 from reidsdk.card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
-from reidsdk.deploy.crops import SAMPLES, choose_pictures
+from reidsdk.deploy.crops import choose_pictures
 from reidsdk.deploy.graph import Graph
 from reidsdk.deploy.integer_forms import to_integer_forms
 from reidsdk.deploy.precision import convert
@@ -70,23 +71,23 @@ class Network:
 
 def mixed(path, opset=17):
     """Every pattern that has a rule of its own, with faint channels ahead of depthwise layers."""
-    net, faint = Network(opset), np.geomspace(0.03, 3, 48)
+    net, faint = Network(opset), np.geomspace(0.03, 3, 40)
     stem = net("Relu", net.conv(net.pixels, 3, 16, 3))
-    wide = net.swish(net.conv(stem, 16, 48, gain=faint))
-    deep = net.swish(net.conv(wide, 48, 48, 3, group=48, gain=1 / faint))
-    gate = net("Sigmoid", net.conv(net("ReduceMean", deep, axes=[2, 3]), 48, 48))
-    block = net.conv(net("Mul", deep, gate), 48, 48, bias=False)
-    summed = net("Relu", net("Add", net.conv(block, 48, 48, 3, group=4), block))
-    capped = net("Clip", net.conv(summed, 48, 48, gain=9), np.array(0), np.array(6))
-    active = net("Relu", net.conv(capped, 48, 48, gain=faint))
+    wide = net.swish(net.conv(stem, 16, 40, gain=faint))
+    deep = net.swish(net.conv(wide, 40, 40, 3, group=40, gain=1 / faint))
+    gate = net("Sigmoid", net.conv(net("ReduceMean", deep, axes=[2, 3]), 40, 40))
+    block = net.conv(net("Mul", deep, gate), 40, 40, bias=False)
+    summed = net("Relu", net("Add", net.conv(block, 40, 40, 3, group=4), block))
+    capped = net("Clip", net.conv(summed, 40, 40, gain=9), np.array(0), np.array(6))
+    active = net("Relu", net.conv(capped, 40, 40, gain=faint))
     window = {"kernel_shape": [3, 3], "pads": [1] * 4}
     branches = [
-        net.conv(active, 48, 48, 3, group=48, gain=1 / faint, bias=False),
+        net.conv(active, 40, 40, 3, group=40, gain=1 / faint, bias=False),
         net("AveragePool", capped, count_include_pad=1, **window),
         net("AveragePool", capped, **window),
         net("MaxPool", capped, **window),
     ]
-    return net.save(path, net("Concat", *branches, axis=1), 192)
+    return net.save(path, net("Concat", *branches, axis=1), 160)
 
 
 def run(model, crops, optimised=False, save_to=""):
@@ -138,10 +139,11 @@ def test_integer_forms_change_no_result(tmp_path):
     to_integer_forms(graph, levels, set())
     kinds = collections.Counter(node.op_type for node in graph.nodes)
     assert (kinds["HardSigmoid"], kinds["ReduceMean"], kinds["AveragePool"]) == (0, 0, 1)
+    assert sum(seen.shape[:2] == (1, 48) for seen in levels.values()) == 10
     found = run(graph.to_model().SerializeToString(), CROPS)
     np.testing.assert_allclose(found, run(tmp_path / "a.onnx", CROPS), atol=1e-5)
     for name, seen in graph.measure(CROPS[:8], None).items():
-        if name in levels:
+        if name in levels and not name.startswith(("Sigmoid", "HardSigmoid")):  # idle at 0.5
             np.testing.assert_allclose(levels[name].high, seen.high, rtol=1e-3, atol=1e-4)
 
 

@@ -4,11 +4,9 @@ import os
 import random
 from pathlib import Path
 
-from reidsdk.embedding.model_file import STARTER
+from reidsdk.datasets import SAMPLES
 from reidsdk.errors import InputError
 from reidsdk.folders import find_images
-
-SAMPLES = STARTER.parent / "samples"
 
 
 def choose_pictures(folder: str | os.PathLike[str] | None, most: int, least: int) -> list[Path]:

@@ -91,7 +91,7 @@ class Graph:
         """Whether `node` convolves each channel with one constant kernel of its own."""
         if node.op_type != "Conv" or (weights := self.constants.get(node.input[1])) is None:
             return False
-        return weights.shape[:2] == (attributes(node).get("group", 1), 1)
+        return len(weights) > 1 and weights.shape[:2] == (attributes(node).get("group", 1), 1)
 
     def activations(self, node: onnx.NodeProto) -> list[str]:
         """The node's float inputs that depend on the crops."""

@@ -15,6 +15,10 @@ from reidsdk.embedding.onnx_package import onnx
 
 # A channel that was faint on the crops seen may not be on others, which caps its gain at 1 / this.
 _FAINTEST = 0.02
+_BLOCK = 16  # the fast depthwise kernel takes whole blocks of channels
+_CHANNEL_BY_CHANNEL = frozenset(
+    {"Relu", "Clip", "Sigmoid", "HardSigmoid", "Add", "Mul", "MaxPool", "GlobalAveragePool"}
+)
 
 
 def to_integer_forms(graph: Graph, levels: dict[str, Levels], stem: set[str]) -> None:
@@ -31,6 +35,9 @@ def to_integer_forms(graph: Graph, levels: dict[str, Levels], stem: set[str]) ->
             _convolve_pool(graph, node, seen.shape[1])
         elif node.op_type == "ReduceMean":
             _pool_mean(node, levels[node.input[0]].shape, seen.shape)
+    for node in graph.nodes:
+        if graph.is_depthwise(node) and node.output[0] not in stem:
+            _pad_channels(graph, levels, node.input[0])
     for node in list(graph.nodes):
         if (
             node.output[0] not in stem
@@ -64,6 +71,45 @@ def _convolve_pool(graph: Graph, node: onnx.NodeProto, channels: int) -> None:
 def _pool_mean(node: onnx.NodeProto, before: tuple[int, ...], after: tuple[int, ...]) -> None:
     if after == (*before[:2], 1, 1):
         node.CopyFrom(_node("GlobalAveragePool", node.input[0], node.output[0]))
+
+
+def _pad_channels(graph: Graph, levels: dict[str, Levels], name: str) -> None:
+    """Adds idle channels to `name` and the tensors tied to it, if plain convolutions bound them."""
+    shape = levels[name].shape
+    if len(shape) != 4 or not (extra := -shape[1] % _BLOCK):
+        return
+    tied, count = {name}, 0
+    while count < len(tied):
+        count = len(tied)
+        near = [node for node in graph.nodes if tied.intersection([*node.input, *node.output])]
+        for node in near:
+            if node.op_type in _CHANNEL_BY_CHANNEL or graph.is_depthwise(node):
+                tied.update(graph.activations(node), node.output)
+
+    def can_pad(node: onnx.NodeProto) -> bool:
+        if _has_weights(graph, node):
+            return graph.is_depthwise(node) or attributes(node).get("group", 1) == 1
+        sizes = [graph.constants[each].size for each in node.input if each in graph.constants]
+        return node.op_type in _CHANNEL_BY_CHANNEL and max(sizes, default=1) == 1
+
+    alike = all(each in levels and levels[each].shape[:2] == shape[:2] for each in tied)
+    if graph.outputs & tied or not (alike and all(map(can_pad, near))):
+        return
+
+    def padded(value: NDArray[Any], axis: int) -> NDArray[Any]:
+        return np.pad(value, [(0, extra * (each == axis)) for each in range(value.ndim)])
+
+    for node in (node for node in near if node.op_type == "Conv"):
+        if graph.is_depthwise(node):
+            next(each for each in node.attribute if each.name == "group").i += extra
+        elif node.input[0] in tied:
+            graph.set_input(node, 1, padded(graph.constants[node.input[1]], 1))
+        for place, constant in enumerate(node.input):
+            if place and constant and node.output[0] in tied:
+                graph.set_input(node, place, padded(graph.constants[constant], 0))
+    for each in tied:
+        seen = levels[each]
+        levels[each] = Levels(padded(seen.low, 0), padded(seen.high, 0), padded(seen.mean, 1))
 
 
 def _activate(graph: Graph, levels: dict[str, Levels], writer: onnx.NodeProto) -> None:

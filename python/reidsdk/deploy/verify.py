@@ -182,7 +182,7 @@ def _resize_on_cpu(
 ) -> Outcome:
     size, picture = (cut.shape[2], cut.shape[1]), Image.fromarray(frame)
     pillow = [picture.crop(tuple(box)).resize(size, Image.Resampling.BILINEAR) for box in boxes]
-    apart = _levels_apart(cut, np.stack(pillow))
+    apart = _levels_apart(cut, np.array(pillow))
     return apart <= 1, f"{len(boxes)} boxes are within {apart} grey levels of Pillow's"
 
 
