@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from reidsdk.card import ModelCard
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.engine import build_engine
 from reidsdk.deploy.precision import convert
-from reidsdk.embedding.model_file import STARTER, read_card
+from reidsdk.embedding.model_file import STARTER, read_card, write_card
 from reidsdk.embedding.onnx_package import with_card
 from reidsdk.embedding.tensorrt_file import read_engine
 from reidsdk.errors import DeviceError, InputError, ModelError
@@ -147,6 +148,11 @@ def test_what_cannot_be_built_is_refused(state, model, tmp_path):
             build_engine(model, engine, **options)
     with pytest.raises(ModelError, match="--target tensorrt"):
         build_engine(tiny_model(tmp_path / "b.onnx", precision="int8", target="cpu"), engine)
+    write_card(
+        tiny_model(tmp_path / "c.onnx"), replace(read_card(model), dimension=8, mahalanobis=None)
+    )
+    with pytest.raises(ModelError, match="its card says"):
+        build_engine(tmp_path / "c.onnx", engine)
     state.driver.gpus = []
     with pytest.raises(DeviceError, match="no NVIDIA GPU"):
         build_engine(model, engine)

@@ -1,7 +1,7 @@
 """Every name of the stand-ins, and so every name that reidsdk uses, is in NVIDIA's own bindings.
 
 TensorRT's libraries are huge, but its bindings import over empty ones. REIDSDK_TENSORRT_BINDINGS
-names a folder that holds them as `10` and `11`; docs/deployment.md has the commands.
+names a folder that holds them as `10` and `11`; the Makefile installs them.
 """
 
 import enum

@@ -13,7 +13,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from reidsdk.card import INPUT_NAME, ModelCard
+from reidsdk.embedding import Embedder
 from reidsdk.embedding.model_file import read_card
 from reidsdk.embedding.tensorrt_file import EngineHeader, write_engine
 from reidsdk.embedding.tensorrt_gpu import Gpu
@@ -123,6 +126,8 @@ def _build_plan(
         library.reasons()  # The parser's own list says the same, without a limit.
         errors = "".join(f"\n  {parser.get_error(each)}" for each in range(parser.num_errors))
         raise ModelError(f"{model}: TensorRT cannot parse this model:{errors}")
+    with Embedder(model) as cpu:  # GPU buffers are sized by the card, so the graph must keep to it.
+        cpu.embed([np.random.default_rng(0).integers(0, 256, (64, 32, 3), np.uint8)])
     if timing_cache is not None:
         saved = Path(timing_cache).read_bytes() if Path(timing_cache).exists() else b""
         cache = config.create_timing_cache(saved)

@@ -28,7 +28,7 @@ from reidsdk.embedding.model_file import STARTER, read_card
 from reidsdk.embedding.tensorrt_file import is_engine, read_engine
 from reidsdk.embedding.tensorrt_gpu import Gpu
 from reidsdk.embedding.tensorrt_library import load_library
-from reidsdk.errors import DeviceError, ModelError, ReidError
+from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
 from reidsdk.ranking import END, Index, Mahalanobis
 
 Outcome: TypeAlias = tuple[bool, str]
@@ -66,6 +66,8 @@ def verify(
     also built into a temporary engine, where there are TensorRT and a GPU.
     """
     engine = Path(path) if is_engine(path) else None
+    if model is not None and engine is None:
+        raise InputError(f"--model names an engine's model, and {path} is no engine; leave it out")
     source = _model_of(engine, model) if engine else Path(path)
     pictures = choose_pictures(folder, _MOST_CROPS, 1)
     with ExitStack() as opened:
