@@ -36,10 +36,10 @@ PARTS = ("resize", "runtime", "pytorch", "accuracy", "memory")
 CORES = len(os.sched_getaffinity(0))
 
 
-def race(
+def take_turns(
     rivals: Mapping[str, Callable[[], object]], seconds: float, turn: int = 1, rest: float = 0.0
 ) -> dict[str, NDArray[np.float64]]:
-    """Each rival's times, `turn` calls at a go. In `rest`, the last one's workers stop."""
+    """All of each rival's times, `turn` at a go. In `rest`, the last one's workers stop."""
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for work in rivals.values():
         work()
@@ -84,7 +84,7 @@ def resize(height: int, width: int, low: int, high: int, seconds: float) -> None
         "linear": partial(opencv, cv2.INTER_LINEAR),
         "area": partial(opencv, cv2.INTER_AREA),
     }
-    ours, linear, area = (np.median(each) for each in race(rivals, seconds / 10).values())
+    ours, linear, area = (np.median(each) for each in take_turns(rivals, seconds / 10).values())
     pillow = [
         Image.fromarray(rgb[p]).resize((width, height), Image.Resampling.BILINEAR) for p in parts
     ]
@@ -113,7 +113,7 @@ def runtime(model: Path, files: list[Path], seconds: float) -> None:
     def compare(label: str, ours: Callable[[], object], crops: NDArray[np.uint8]) -> None:
         sizes = {min(len(crops), size) for size in (16, 64)}
         rivals = {"ours": ours} | {str(size): partial(bare, crops, size) for size in sizes}
-        times = race(rivals, seconds, turn=max(1, 20 // len(crops)), rest=0.05)
+        times = take_turns(rivals, seconds, turn=max(1, 20 // len(crops)), rest=0.12)
         own, peer = times.pop("ours"), min(times.values(), key=lambda each: float(np.median(each)))
         p50, p99, bare50, bare99 = 1e3 * np.ravel([np.percentile(t, [50, 99]) for t in (own, peer)])
         print(
@@ -152,7 +152,7 @@ def pytorch(network: Any, models: Mapping[str, Path], files: list[Path], seconds
 
     ours = {name: partial(reidsdk.Embedder(path).embed, files) for name, path in models.items()}
     peers = {str(batch): partial(peer, batch) for batch in (8, 32)}
-    times = {name: np.median(t) for name, t in race(ours | peers, seconds, rest=0.05).items()}
+    times = {name: np.median(t) for name, t in take_turns(ours | peers, seconds, rest=0.12).items()}
     best, expected = min(times[name] for name in peers), peer(8)
     for name, work in ours.items():
         print(

@@ -40,7 +40,7 @@ def session_options(threads: int | None) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads or 0
     # Idle workers would otherwise spin on the cores that the host's detector needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")
     return options
 
 
