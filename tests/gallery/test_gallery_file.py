@@ -282,6 +282,27 @@ def test_reopening_restores_the_graph_and_searches_only_the_lists_that_changed(p
     assert 0 < (lists < 0).any(axis=1).sum() < 30
 
 
+@pytest.mark.parametrize("rerank", [None, END(2, 4, 1), "auto"], ids=repr)
+def test_a_file_gives_the_same_hits_on_every_device(path, device, rerank):
+    with Gallery(path, card()) as writer:
+        writer.add(range(200), vectors(200), camera=np.arange(200) % 2)
+        writer.prepare(rerank)
+        with Gallery(path, device=device) as gallery:
+            writer.remove(range(5))
+            gallery.add("new", vectors(1, seed=1), camera=1)
+            found = gallery.search(vectors(9), rerank=rerank, cameras=1)
+        assert found == writer.search(vectors(9), rerank=rerank, cameras=1)
+
+
+def test_a_gallery_too_large_for_one_batch_opens_whole(path, monkeypatch):
+    monkeypatch.setattr("reidsdk.gallery.mirror._BATCH_BYTES", 300_000)
+    with Gallery(path, card(512)) as writer:
+        writer.add(range(900), vectors(900, 512))
+        with Gallery(path) as gallery:
+            assert gallery.entries() == writer.entries()
+            np.testing.assert_array_equal(gallery.vectors(), writer.vectors())
+
+
 def test_updates_under_expiry_keep_rows_and_file_size_flat(path):
     sizes, slots = [], []
     with Gallery(path, card(32), threads=1) as gallery:

@@ -56,7 +56,7 @@ class Scores:
                 f"{self.crops:,} crops of {self.people:,} people are too few for a false-match "
                 f"rate of {false_match_rate:g} in a gallery of {self.gallery_size:,}: under "
                 f"{MIN_PAIRS} pairs of people would match falsely. Label more people, or ask for "
-                + (f"a rate of {lowest:g} or more, or " if lowest < 1 else "")
+                + (f"a rate of {lowest:g} or more, or " if lowest < 1 else "a higher rate in ")
                 + "a smaller gallery"
             )
         first = np.count_nonzero(_tail(self.strangers) * self.rate_scale > false_match_rate)
