@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from reidsdk.errors import GalleryError
 
 IN_MEMORY = ":memory:"
 PAGE_SIZE = 8192
+_POLL_SECONDS = 0.0005
 
 _ADVICE = {
     sqlite3.SQLITE_BUSY: "another process kept it locked; try again, or give a longer timeout",
@@ -28,6 +30,7 @@ class Database:
 
     def __init__(self, path: str, *, create: bool, timeout: float) -> None:
         self.path = path
+        self._timeout = timeout
         self._file = None if path == IN_MEMORY else Path(os.path.realpath(path))
         with self.reporting():
             if self._file and not self._file.exists():
@@ -40,13 +43,26 @@ class Database:
             self._opened = self._file.stat() if self._file else None
             self._connection = sqlite3.connect(
                 f"{self._file.as_uri()}?mode=rw" if self._file else IN_MEMORY,
-                timeout=timeout,
+                timeout=0,
                 isolation_level=None,
                 check_same_thread=False,
                 uri=True,
             )
-        self.execute = self._connection.execute
         self.close = self._connection.close
+
+    def execute(self, statement: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
+        """Runs a statement, waiting for another process's lock.
+
+        SQLite's own waiting ignores Ctrl-C, and naps too long to get between a writer's commits.
+        """
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                return self._connection.execute(statement, parameters)
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_POLL_SECONDS)
 
     def value(self, statement: str, *parameters: object) -> Any:
         """The first value that a statement gives."""
@@ -114,7 +130,7 @@ class Database:
         try:
             yield
         except sqlite3.Error as error:
-            advice = _ADVICE.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+            advice = _ADVICE.get(_code(error))
             raise GalleryError(
                 f"{self.path}: {error}: {advice or _ADVICE[sqlite3.SQLITE_CORRUPT]}"
             ) from error
@@ -126,3 +142,7 @@ class Database:
     def damaged(self, how: str) -> GalleryError:
         """The error for a file that SQLite reads but that is not what was written."""
         return GalleryError(f"{self.path}: {how}: {_ADVICE[sqlite3.SQLITE_CORRUPT]}")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
