@@ -39,10 +39,7 @@ def list_source(source: Path) -> tuple[pa.Table, dict[str, str]]:
     elif source.suffix.lower() == ".parquet":
         records = _parquet_records(source)
     else:
-        records = (
-            (where, cells | {"path": cells["path"].replace("\\", "/")})
-            for where, cells in read_records(source, _HEADINGS, {"path"})
-        )
+        records = _csv_records(source)
     rows = (_row(source.parent, where, cells) for where, cells in records)
     batches = iter(lambda: list(islice(rows, _BATCH)), [])
     table = pa.Table.from_batches((pa.RecordBatch.from_pylist(b, LABELS) for b in batches), LABELS)
@@ -61,6 +58,13 @@ def _folder_records(folder: Path, unreadable: dict[str, str]) -> _Records:
             yield path, {"path": path}
         else:
             unreadable[text] = f"{text}: its name is not UTF-8, which Parquet needs; rename it"
+
+
+def _csv_records(path: Path) -> _Records:
+    """Spreadsheets bring Windows's slashes and no-break spaces."""
+    for where, cells in read_records(path, _HEADINGS, {"path"}):
+        camera = " ".join(cells.get("camera", "").split())
+        yield where, cells | {"path": cells["path"].replace("\\", "/"), "camera": camera}
 
 
 def _parquet_records(path: Path) -> _Records:
