@@ -12,6 +12,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -121,13 +122,23 @@ class Device {
   // Each query's k nearest allowed rows, nearest first, ties to the lower row, as (queries, k)
   // matrices in host memory. k is at least 1 and at most the number of rows allowed.
   virtual void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const = 0;
+  // As top_k, but calls deliver(first query, rows, distances) on this thread for each run of
+  // queries in turn. A GPU goes on with the next run meanwhile, and the results are copied once
+  // less.
+  using Deliver = std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>;
+  virtual void deliver_top_k(const Scan& scan, int64_t k, const Deliver& deliver) const {
+    std::vector<int32_t> rows(scan.queries.count * k);
+    std::vector<float> distances(rows.size());
+    top_k(scan, k, rows.data(), distances.data());
+    deliver(0, rows, distances);
+  }
   // For each query, in any order, the allowed rows g at a distance under limits[g]. kProduct only.
   virtual Lists within(const Scan& scan, std::span<const float> limits) const = 0;
 };
 
 // `threads` is at least 1.
 std::unique_ptr<Device> cpu_device(int threads);
-// Throws DeviceError if this build has no CUDA or that GPU cannot be used.
-std::unique_ptr<Device> cuda_device(int gpu);
+// Throws DeviceError if this build has no CUDA or that GPU cannot be used. The threads copy.
+std::unique_ptr<Device> cuda_device(int gpu, int threads = 1);
 
 }  // namespace reidsdk

@@ -35,7 +35,7 @@ struct Index::State {
 
   State(int64_t dimension, const IndexOptions& options, int threads)
       : cosine(options.metric == Metric::kCosine),
-        device(options.gpu < 0 ? cpu_device(threads) : cuda_device(options.gpu)),
+        device(options.gpu < 0 ? cpu_device(threads) : cuda_device(options.gpu, threads)),
         collection(*device, dimension, threads) {}
 
   Reading read(const Rerank& rerank) {
@@ -217,17 +217,24 @@ Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
   const Matches matches{new_array<int64_t>(count, k), new_array<float>(count, k),
                         new_array<float>(count, k)};
   if (!count || !k) return matches;
-  Lists found{{}, std::vector<int32_t>(count * k), {}};
   float* distances = matches.distances.values.get();
+  float* similarities = matches.similarities.values.get();
+  if (s.cosine && !reading.reranker) {
+    const std::vector<float> ones(count, 1);
+    const Scan scan = s.collection.table.scan(queries.vectors.rows(), ones,
+                                              (allow ? chosen : s.collection.live).bits());
+    s.device->deliver_top_k(scan, k, [&](int64_t first, auto rows, auto nearest) {
+      std::ranges::copy(rows, matches.indices.values.get() + first * k);
+      std::ranges::copy(nearest, distances + first * k);
+      std::ranges::transform(nearest, similarities + first * k, [](float d) { return 1 - d; });
+    });
+    return matches;
+  }
+  Lists found{{}, std::vector<int32_t>(count * k), {}};
   s.rank(reading, queries.vectors)
       ->top_k(k, allow ? chosen : s.collection.live, found.rows.data(), distances);
   std::ranges::copy(found.rows, matches.indices.values.get());
 
-  float* similarities = matches.similarities.values.get();
-  if (s.cosine && !reading.reranker) {
-    for (int64_t j = 0; j < count * k; ++j) similarities[j] = 1 - distances[j];
-    return matches;
-  }
   for (int64_t i = 0; i <= count; ++i) found.starts.push_back(i * k);
   found.values.resize(count * k);
   s.device->list_products(queries.vectors.rows(), s.collection.rows(), found);

@@ -1,6 +1,8 @@
 #include "core/memory.h"
 
 #include <algorithm>
+#include <atomic>
+#include <bit>
 #include <cstdio>
 #include <fstream>
 #include <new>
@@ -61,6 +63,25 @@ Buffer allocate_host(std::size_t bytes, const char* what) {
 #endif
   static constexpr std::align_val_t kLine{64};
   return Buffer(::operator new(bytes, kLine), [](void* data) { ::operator delete(data, kLine); });
+}
+
+Buffer allocate_result(std::size_t bytes) {
+  constexpr int kLeast = 20, kMost = 23;                     // blocks of 2^20 to 2^23 bytes
+  static std::atomic<Buffer*> spare[kMost - kLeast + 1][4];  // no lock, so a host may fork
+  if (bytes <= 1u << (kLeast - 2) || bytes > 1u << kMost) return allocate_host(bytes, "the result");
+  const int power = std::max<int>(kLeast, std::bit_width(bytes - 1));
+  auto& slots = spare[power - kLeast];
+  Buffer* block = nullptr;
+  for (auto& slot : slots) {
+    if ((block = slot.exchange(nullptr))) break;
+  }
+  if (!block) block = new Buffer(allocate_host(1u << power, "the result"));
+  return Buffer(block->get(), [block, &slots](void*) {
+    for (auto& slot : slots) {
+      if (Buffer* empty = nullptr; slot.compare_exchange_strong(empty, block)) return;
+    }
+    delete block;
+  });
 }
 
 }  // namespace reidsdk

@@ -16,7 +16,7 @@ template <class Value>
 Array<Value> new_array(int64_t rows, int64_t columns) {
   require_memory(static_cast<double>(rows) * static_cast<double>(columns) * sizeof(Value),
                  "the result");
-  Buffer buffer = allocate_host(rows * columns * sizeof(Value), "the result");
+  Buffer buffer = allocate_result(rows * columns * sizeof(Value));
   auto* values = static_cast<Value*>(buffer.get());
   return {std::shared_ptr<Value[]>(std::move(buffer), values), rows, columns};
 }

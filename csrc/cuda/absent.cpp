@@ -17,7 +17,7 @@ namespace {
 
 bool cuda_built() { return false; }
 std::vector<std::string> cuda_names() { refuse(); }
-std::unique_ptr<Device> cuda_device(int) { refuse(); }
+std::unique_ptr<Device> cuda_device(int, int) { refuse(); }
 std::unique_ptr<CudaFrame> cuda_frame(const Image&, int, int, void*) { refuse(); }
 
 }  // namespace reidsdk

@@ -90,10 +90,14 @@ class CudaDevice final : public Device {
   }
 
   void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const override {
-    Scanner(gpu_, budget_, scan).top_k(k, [&](int64_t first, auto some_rows, auto some_distances) {
+    deliver_top_k(scan, k, [&](int64_t first, auto some_rows, auto some_distances) {
       std::ranges::copy(some_rows, rows + first * k);
       std::ranges::copy(some_distances, distances + first * k);
     });
+  }
+
+  void deliver_top_k(const Scan& scan, int64_t k, const Deliver& deliver) const override {
+    Scanner(gpu_, budget_, scan).top_k(k, deliver);
   }
 
   Lists within(const Scan& scan, std::span<const float> limits) const override {
@@ -113,6 +117,8 @@ std::unique_ptr<Device> make_device(int gpu, Budget budget) {
 
 }  // namespace cuda
 
-std::unique_ptr<Device> cuda_device(int gpu) { return cuda::make_device(gpu, {}); }
+std::unique_ptr<Device> cuda_device(int gpu, int threads) {
+  return cuda::make_device(gpu, {.threads = threads});
+}
 
 }  // namespace reidsdk

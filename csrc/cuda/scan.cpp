@@ -128,9 +128,7 @@ Scanner::Plan Scanner::plan(int64_t k) const {
   return {k, part, plain_size, tile_size(bytes, most), groups, room};
 }
 
-void Scanner::top_k(
-    int64_t k,
-    const std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>& deliver) {
+void Scanner::top_k(int64_t k, const Device::Deliver& deliver) {
   const Plan how = plan(k);
   const auto queue = [&](int64_t first) -> std::unique_ptr<Nearest> {
     if (first >= scan_.queries.count) return nullptr;

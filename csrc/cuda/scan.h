@@ -6,8 +6,6 @@
 // as among duplicates, is scored against every row instead, as are all queries where k is large.
 #pragma once
 
-#include <functional>
-
 #include "cuda/gpu.h"
 #include "cuda/sketch.h"
 
@@ -29,10 +27,7 @@ class Scanner {
   Scanner(Gpu& gpu, const Budget& budget, const Scan& scan);
 
   void distances(float* to);
-  // Calls deliver(first query, rows, distances) for each tile, while the GPU works on the next.
-  void top_k(int64_t k,
-             const std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>&
-                 deliver);
+  void top_k(int64_t k, const Device::Deliver& deliver);
   Lists within(std::span<const float> limits);
 
  private:
