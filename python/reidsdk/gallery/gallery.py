@@ -2,7 +2,6 @@
 
 import os
 import time as clock
-from numbers import Real
 from typing import Protocol, Self
 
 import numpy as np
@@ -60,7 +59,7 @@ class Gallery:
         if not (card is None or isinstance(card, ModelCard)):
             raise InputError(f"embedder is {embedder!r:.80}; give an Embedder or a ModelCard")
 
-        if not (isinstance(timeout, Real) and timeout >= 0):
+        if not (isinstance(timeout, int | float) and timeout >= 0):
             raise InputError(f"timeout is {timeout!r}; give the seconds to wait, 0 or more")
 
         def new_index(dimension: int) -> Index:
