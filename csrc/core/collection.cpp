@@ -77,8 +77,11 @@ Nearest Collection::nearest(Rows queries, int64_t k) const {
   Nearest found{k, std::vector<int32_t>(queries.count * k), std::vector<float>(queries.count * k)};
   if (k && queries.count) {
     const std::vector<float> ones(queries.count, 1);
-    device.top_k(table.scan(queries, ones, live.bits()), k, found.rows.data(),
-                 found.distances.data());
+    const auto keep = [&](int64_t first, std::span<int32_t> rows, std::span<float> distances) {
+      std::ranges::copy(rows, &found.rows[first * k]);
+      std::ranges::copy(distances, &found.distances[first * k]);
+    };
+    device.top_k(table.scan(queries, ones, live.bits()), k, keep);
   }
   return found;
 }

@@ -85,6 +85,11 @@ struct Scan {
   std::span<const std::uint8_t> allowed;
 };
 
+// Takes the results of a run of queries from `first` on, as (queries, k) matrices that it may
+// change and must not keep. It is called on the caller's thread, for each run in turn.
+using Deliver =
+    std::function<void(int64_t first, std::span<int32_t> rows, std::span<float> distances)>;
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -119,19 +124,9 @@ class Device {
 
   // Every distance of the scan, as a contiguous (queries, rows) matrix in host memory.
   virtual void distances(const Scan& scan, float* to) const = 0;
-  // Each query's k nearest allowed rows, nearest first, ties to the lower row, as (queries, k)
-  // matrices in host memory. k is at least 1 and at most the number of rows allowed.
-  virtual void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const = 0;
-  // As top_k, but calls deliver(first query, rows, distances) on this thread for each run of
-  // queries in turn. A GPU goes on with the next run meanwhile, and the results are copied once
-  // less.
-  using Deliver = std::function<void(int64_t, std::span<const int32_t>, std::span<const float>)>;
-  virtual void deliver_top_k(const Scan& scan, int64_t k, const Deliver& deliver) const {
-    std::vector<int32_t> rows(scan.queries.count * k);
-    std::vector<float> distances(rows.size());
-    top_k(scan, k, rows.data(), distances.data());
-    deliver(0, rows, distances);
-  }
+  // Each query's k nearest allowed rows, nearest first, ties to the lower row. k is at least 1 and
+  // at most the number of rows allowed. A GPU works on the next run while one is delivered.
+  virtual void top_k(const Scan& scan, int64_t k, const Deliver& deliver) const = 0;
   // For each query, in any order, the allowed rows g at a distance under limits[g]. kProduct only.
   virtual Lists within(const Scan& scan, std::span<const float> limits) const = 0;
 };

@@ -105,6 +105,21 @@ struct Index::State {
     return ranking;
   }
 
+  // The cosine of each query from `first` on with each of its k `found` rows.
+  void write_cosines(const Queries& queries, int64_t first, int64_t k,
+                     std::span<const int32_t> found, float* to) const {
+    Lists lists{{}, {found.begin(), found.end()}, std::vector<float>(found.size())};
+    for (int64_t at = 0; at <= std::ssize(found); at += k) lists.starts.push_back(at);
+    device->list_products(queries.vectors.rows().slice(first, lists.count()), collection.rows(),
+                          lists);
+    for (int64_t j = 0; j < std::ssize(found); ++j) {
+      float value = lists.values[j];
+      if (!cosine)
+        value = static_cast<float>(value / queries.norms[first + j / k] / norms[found[j]]);
+      to[j] = 1 - std::max(0.f, 1 - value);  // rounded as without re-ranking
+    }
+  }
+
   // Fills `block` with the distances of the queries from `first` on. No ranking means no live row.
   void fill(const Ranking* ranking, int64_t first, const Array<float>& block) const {
     if (ranking) ranking->distances(first, block.rows, block.values.get());
@@ -217,33 +232,17 @@ Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
   const Matches matches{new_array<int64_t>(count, k), new_array<float>(count, k),
                         new_array<float>(count, k)};
   if (!count || !k) return matches;
-  float* distances = matches.distances.values.get();
-  float* similarities = matches.similarities.values.get();
-  if (s.cosine && !reading.reranker) {
-    const std::vector<float> ones(count, 1);
-    const Scan scan = s.collection.table.scan(queries.vectors.rows(), ones,
-                                              (allow ? chosen : s.collection.live).bits());
-    s.device->deliver_top_k(scan, k, [&](int64_t first, auto rows, auto nearest) {
-      std::ranges::copy(rows, matches.indices.values.get() + first * k);
-      std::ranges::copy(nearest, distances + first * k);
-      std::ranges::transform(nearest, similarities + first * k, [](float d) { return 1 - d; });
-    });
-    return matches;
-  }
-  Lists found{{}, std::vector<int32_t>(count * k), {}};
-  s.rank(reading, queries.vectors)
-      ->top_k(k, allow ? chosen : s.collection.live, found.rows.data(), distances);
-  std::ranges::copy(found.rows, matches.indices.values.get());
-
-  for (int64_t i = 0; i <= count; ++i) found.starts.push_back(i * k);
-  found.values.resize(count * k);
-  s.device->list_products(queries.vectors.rows(), s.collection.rows(), found);
-  for (int64_t j = 0; j < count * k; ++j) {
-    float cosine = found.values[j];
-    if (!s.cosine)
-      cosine = static_cast<float>(cosine / queries.norms[j / k] / s.norms[found.rows[j]]);
-    similarities[j] = 1 - std::max(0.f, 1 - cosine);  // rounded as without re-ranking
-  }
+  const auto keep = [&](int64_t first, std::span<int32_t> rows, std::span<float> distances) {
+    std::ranges::copy(rows, matches.indices[first].data());
+    std::ranges::copy(distances, matches.distances[first].data());
+    float* similarities = matches.similarities[first].data();
+    if (s.cosine && !reading.reranker) {
+      std::ranges::transform(distances, similarities, [](float d) { return 1 - d; });
+    } else {
+      s.write_cosines(queries, first, k, rows, similarities);
+    }
+  };
+  s.rank(reading, queries.vectors)->top_k(k, allow ? chosen : s.collection.live, keep);
   return matches;
 }
 

@@ -170,17 +170,20 @@ class JaccardRanking final : public Ranking {
   }
 
   // The final distance can tie where the cosine does not, so no scan can stand in for it.
-  void top_k(int64_t k, const RowSet& allowed, int32_t* rows, float* nearest) const override {
+  void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const override {
     const int64_t width = gallery_.rows().count, step = block_of_queries(queries_.count, width);
     const Array<float> block = new_array<float>(step, width);
     for (int64_t first = 0; first < queries_.count; first += step) {
       const int64_t count = std::min(step, queries_.count - first);
       distances(first, count, block.values.get());
+      std::vector<int32_t> rows(count * k);
+      std::vector<float> nearest(count * k);
       parallel_ranges(count, width, gallery_.threads, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
-          select(block[i], k, allowed, rows + (first + i) * k, nearest + (first + i) * k);
+          select(block[i], k, allowed, &rows[i * k], &nearest[i * k]);
         }
       });
+      deliver(first, rows, nearest);
     }
   }
 

@@ -22,25 +22,35 @@ void ScanRanking::distances(int64_t first, int64_t count, float* to) const {
   }
 }
 
-void ScanRanking::top_k(int64_t k, const RowSet& allowed, int32_t* rows, float* distances) const {
-  table.device().top_k(scan(0, queries.rows().count, allowed.bits()), k, rows, distances);
-  // Corrections only lower distances, so no uncorrected row can come in from beyond the k-th.
-  std::vector<std::pair<float, int32_t>> merged;
-  for (int64_t i = 0; i < corrections.count(); ++i, rows += k, distances += k) {
-    if (corrections.starts[i] == corrections.starts[i + 1]) continue;
-    merged.clear();
-    for (int64_t j = 0; j < k; ++j) merged.emplace_back(distances[j], rows[j]);
-    for (int64_t j = corrections.starts[i]; j < corrections.starts[i + 1]; ++j) {
-      const int64_t place = std::find(rows, rows + k, corrections.rows[j]) - rows;
-      if (place < k) {
-        merged[place].first = std::min(merged[place].first, corrections.values[j]);
-      } else if (allowed.has(corrections.rows[j])) {
-        merged.emplace_back(corrections.values[j], corrections.rows[j]);
-      }
+void ScanRanking::top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const {
+  const auto corrected = [&](int64_t first, std::span<int32_t> rows, std::span<float> distances) {
+    for (int64_t at = 0; at < std::ssize(rows) && corrections.count(); at += k) {
+      correct(first + at / k, allowed, rows.subspan(at, k), distances.subspan(at, k));
     }
-    std::sort(merged.begin(), merged.end());
-    for (int64_t j = 0; j < k; ++j) std::tie(distances[j], rows[j]) = merged[j];
+    deliver(first, rows, distances);
+  };
+  table.device().top_k(scan(0, queries.rows().count, allowed.bits()), k, corrected);
+}
+
+// Corrections only lower distances, so no uncorrected row can come in from beyond the k-th.
+void ScanRanking::correct(int64_t query, const RowSet& allowed, std::span<int32_t> rows,
+                          std::span<float> distances) const {
+  const int64_t k = std::ssize(rows), start = corrections.starts[query],
+                end = corrections.starts[query + 1];
+  if (start == end) return;
+  std::vector<std::pair<float, int32_t>> merged;
+  merged.reserve(k + end - start);
+  for (int64_t j = 0; j < k; ++j) merged.emplace_back(distances[j], rows[j]);
+  for (int64_t j = start; j < end; ++j) {
+    const int64_t place = std::ranges::find(rows, corrections.rows[j]) - rows.begin();
+    if (place < k) {
+      merged[place].first = std::min(merged[place].first, corrections.values[j]);
+    } else if (allowed.has(corrections.rows[j])) {
+      merged.emplace_back(corrections.values[j], corrections.rows[j]);
+    }
   }
+  std::sort(merged.begin(), merged.end());
+  for (int64_t j = 0; j < k; ++j) std::tie(distances[j], rows[j]) = merged[j];
 }
 
 }  // namespace reidsdk

@@ -12,7 +12,7 @@ class Ranking {
   // For queries [first, first + count), to every row. Those to removed rows mean nothing.
   virtual void distances(int64_t first, int64_t count, float* to) const = 0;
   // As Device::top_k, for all the queries.
-  virtual void top_k(int64_t k, const RowSet& allowed, int32_t* rows, float* distances) const = 0;
+  virtual void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const = 0;
 };
 
 // How many queries' distances to hold at once: enough to make a pass over the rows worth its while.
@@ -27,7 +27,7 @@ struct ScanRanking : Ranking {
       : table(table), queries(std::move(queries)), query_bias(std::move(query_bias)) {}
 
   void distances(int64_t first, int64_t count, float* to) const override;
-  void top_k(int64_t k, const RowSet& allowed, int32_t* rows, float* distances) const override;
+  void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const override;
 
   const Table& table;
   Matrix queries;
@@ -39,6 +39,8 @@ struct ScanRanking : Ranking {
   std::shared_ptr<const void> owner;  // of the table and the bias, where they were made for this
 
  private:
+  void correct(int64_t query, const RowSet& allowed, std::span<int32_t> rows,
+               std::span<float> distances) const;
   Scan scan(int64_t first, int64_t count, std::span<const std::uint8_t> allowed) const;
 };
 

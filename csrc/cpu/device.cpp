@@ -80,8 +80,11 @@ class CpuDevice final : public Device {
     cpu::Scanner(kernels_, threads_, scan).distances(to);
   }
 
-  void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const override {
-    cpu::Scanner(kernels_, threads_, scan).top_k(k, rows, distances);
+  void top_k(const Scan& scan, int64_t k, const Deliver& deliver) const override {
+    std::vector<int32_t> rows(scan.queries.count * k);
+    std::vector<float> distances(rows.size());
+    cpu::Scanner(kernels_, threads_, scan).top_k(k, rows.data(), distances.data());
+    deliver(0, rows, distances);
   }
 
   Lists within(const Scan& scan, std::span<const float> limits) const override {

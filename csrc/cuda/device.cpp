@@ -89,14 +89,7 @@ class CudaDevice final : public Device {
     Scanner(gpu_, budget_, scan).distances(to);
   }
 
-  void top_k(const Scan& scan, int64_t k, int32_t* rows, float* distances) const override {
-    deliver_top_k(scan, k, [&](int64_t first, auto some_rows, auto some_distances) {
-      std::ranges::copy(some_rows, rows + first * k);
-      std::ranges::copy(some_distances, distances + first * k);
-    });
-  }
-
-  void deliver_top_k(const Scan& scan, int64_t k, const Deliver& deliver) const override {
+  void top_k(const Scan& scan, int64_t k, const Deliver& deliver) const override {
     Scanner(gpu_, budget_, scan).top_k(k, deliver);
   }
 

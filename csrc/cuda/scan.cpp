@@ -128,7 +128,7 @@ Scanner::Plan Scanner::plan(int64_t k) const {
   return {k, part, plain_size, tile_size(bytes, most), groups, room};
 }
 
-void Scanner::top_k(int64_t k, const Device::Deliver& deliver) {
+void Scanner::top_k(int64_t k, const Deliver& deliver) {
   const Plan how = plan(k);
   const auto queue = [&](int64_t first) -> std::unique_ptr<Nearest> {
     if (first >= scan_.queries.count) return nullptr;

@@ -27,7 +27,7 @@ class Scanner {
   Scanner(Gpu& gpu, const Budget& budget, const Scan& scan);
 
   void distances(float* to);
-  void top_k(int64_t k, const Device::Deliver& deliver);
+  void top_k(int64_t k, const Deliver& deliver);
   Lists within(std::span<const float> limits);
 
  private:

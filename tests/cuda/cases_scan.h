@@ -36,9 +36,13 @@ struct Search {
 
   void check_top_k(const Device& gpu, const Scan& scan, int64_t k) const {
     const std::vector<float> all = distances(*cpu_device(1));
-    std::vector<int32_t> found(queries.rows * k), wanted;
-    std::vector<float> found_distances(queries.rows * k), wanted_distances;
-    gpu.top_k(scan, k, found.data(), found_distances.data());
+    std::vector<int32_t> found, wanted;
+    std::vector<float> found_distances, wanted_distances;
+    gpu.top_k(scan, k, [&](int64_t first, auto some_rows, auto some_distances) {
+      expect(first * k == std::ssize(found));
+      found.insert(found.end(), some_rows.begin(), some_rows.end());
+      found_distances.insert(found_distances.end(), some_distances.begin(), some_distances.end());
+    });
     for (int64_t query = 0; query < queries.rows; ++query) {
       std::vector<std::pair<float, int32_t>> ranked;
       for (int32_t row = 0; row < rows.rows; ++row) {

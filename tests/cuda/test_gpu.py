@@ -76,7 +76,13 @@ def test_reranking_gives_the_cpus_bits_through_changes(gpu, kind):
         first = index.search(asked, 20, rerank)
         index.add(gallery[11_000:])
         index.remove(np.arange(0, 12_000, 17))
-        return *first, *index.search(asked, 20, rerank), index.distances(asked[:50], rerank)
+        longest = index.search(asked.repeat(3, 0), 300, rerank)  # delivered in several runs
+        return (
+            *first,
+            *longest,
+            *index.search(asked, 20, rerank),
+            index.distances(asked[:50], rerank),
+        )
 
     assert_same(history(gpu), history("cpu"))
 
