@@ -41,16 +41,17 @@ void Collector::score(int64_t query, Candidates& list, int64_t first, float ceil
   }
 }
 
+void Collector::sharpen(int64_t query, Candidates& list) {
+  for (int64_t i = 0; i < list.count; ++i) sums_[i] = midpoint(list, i);
+  score(query, list, 0, kernels_.cut(sums_.data(), list.count, k_));
+  tighten(list);
+}
+
 std::span<const Entry> Collector::settle(int64_t query, Candidates& list) {
-  // The likeliest k go first: their true distances rule out more than their bounds did.
   tighten(list);
-  if (list.count > k_ + 3) {
-    for (int64_t i = 0; i < list.count; ++i) sums_[i] = midpoint(list, i);
-    score(query, list, 0, kernels_.cut(sums_.data(), list.count, k_));
-    tighten(list);
-  }
+  if (list.count > k_ + 8) sharpen(query, list);
   score(query, list, 0);
-  tighten(list);
+  if (list.count > k_ + 8) tighten(list);
 
   entries_.resize(list.count);
   for (int64_t i = 0; i < list.count; ++i) entries_[i] = entry_of(list.lower[i], list.rows[i]);

@@ -44,6 +44,8 @@ class Collector {
   // Scores the entries from `first` on whose bounds' midpoint is at most `ceiling`.
   void score(int64_t query, Candidates& list, int64_t first,
              float ceiling = std::numeric_limits<float>::infinity());
+  // Scores the likeliest k, whose true distances rule out more than their bounds did.
+  void sharpen(int64_t query, Candidates& list);
   // Scores as few rows as it can, and leaves the best k. Returns them, in order.
   std::span<const Entry> settle(int64_t query, Candidates& list);
 

@@ -72,14 +72,18 @@ inline F8 step(F8 a, F8 b, F8 lanes) {
 
 // N rows of a by four rows b, over columns [begin, end). The lanes wait in `carried` between the
 // column blocks of a wide row; after the last block, `valid` totals of each row of a go to `to`.
+// Meanwhile as many columns from `ahead` on are fetched into the cache.
 template <Scan::Form form, int N>
-inline void dense_tile(Rows a, const float* const* b, int64_t begin, int64_t end, F8* carried,
-                       float* to, int64_t stride, int64_t valid) {
+inline void dense_tile(Rows a, const float* const* b, const float* ahead, int64_t begin,
+                       int64_t end, F8* carried, int64_t at, float* to, int64_t stride,
+                       int64_t valid) {
   F8 lanes[N][4];
   REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
-    REIDSDK_UNROLL for (int j = 0; j < 4; ++j) lanes[i][j] = begin ? carried[i * 4 + j] : splat(0);
+    REIDSDK_UNROLL for (int j = 0; j < 4; ++j) lanes[i][j] =
+        begin ? carried[at + i * 4 + j] : splat(0);
   }
   for (int64_t column = begin; column < end; column += kLanes) {
+    REIDSDK_PREFETCH(ahead + column);
     F8 left[N];
     REIDSDK_UNROLL for (int i = 0; i < N; ++i) left[i] = load(a.data + i * a.stride + column);
     REIDSDK_UNROLL for (int j = 0; j < 4; ++j) {
@@ -91,7 +95,7 @@ inline void dense_tile(Rows a, const float* const* b, int64_t begin, int64_t end
   }
   REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
     if (end < a.width) {
-      REIDSDK_UNROLL for (int j = 0; j < 4; ++j) carried[i * 4 + j] = lanes[i][j];
+      REIDSDK_UNROLL for (int j = 0; j < 4; ++j) carried[at + i * 4 + j] = lanes[i][j];
     } else if (valid >= 4) {
       sum4(lanes[i][0], lanes[i][1], lanes[i][2], lanes[i][3], to + i * stride);
     } else {
@@ -106,25 +110,30 @@ inline void dense_tile(Rows a, const float* const* b, int64_t begin, int64_t end
 template <Scan::Form form>
 void dense_blocks(Rows a, Rows b, float* to, int64_t stride) {
   constexpr int N = form == Scan::kProduct ? 3 : 2;
-  constexpr int64_t kBlockA = 48, kBlockB = 32, kColumns = 1024;
-  F8 carried[kBlockA * kBlockB];
+  constexpr int64_t kBlockA = 48, kBlockB = 64;
+  const int64_t columns = a.width <= 1024 ? a.width : 512;
+  struct Carried {
+    F8 lanes[kBlockB / 4][kBlockA * 4];
+  };
+  const std::unique_ptr<Carried> carried(a.width > columns ? new Carried : nullptr);
   for (int64_t b0 = 0; b0 < b.count; b0 += kBlockB) {
     for (int64_t a0 = 0; a0 < a.count; a0 += kBlockA) {
       const int64_t a1 = std::min(a0 + kBlockA, a.count), b1 = std::min(b0 + kBlockB, b.count);
-      for (int64_t begin = 0; begin < a.width; begin += kColumns) {
-        const int64_t end = std::min(begin + kColumns, a.width);
+      for (int64_t begin = 0; begin < a.width; begin += columns) {
+        const int64_t end = std::min(begin + columns, a.width);
         for (int64_t j = b0; j < b1; j += 4) {
           const float* four[4];
           for (int n = 0; n < 4; ++n) four[n] = b.data + std::min(j + n, b1 - 1) * b.stride;
-          F8* lanes = carried + (j - b0) * kBlockA;
+          F8* lanes = carried ? carried->lanes[(j - b0) / 4] : nullptr;
           int64_t i = a0;
-          for (; i + N <= a1; i += N, lanes += 4 * N) {
-            dense_tile<form, N>(a.slice(i, N), four, begin, end, lanes, to + i * stride + j, stride,
-                                b1 - j);
+          for (unsigned turn = 0; i + N <= a1; i += N, ++turn) {
+            const float* ahead = b.data + std::min(j + 4 + turn % 4, b.count - 1) * b.stride;
+            dense_tile<form, N>(a.slice(i, N), four, ahead, begin, end, lanes, (i - a0) * 4,
+                                to + i * stride + j, stride, b1 - j);
           }
-          for (; i < a1; ++i, lanes += 4) {
-            dense_tile<form, 1>(a.slice(i, 1), four, begin, end, lanes, to + i * stride + j, stride,
-                                b1 - j);
+          for (; i < a1; ++i) {
+            dense_tile<form, 1>(a.slice(i, 1), four, four[3], begin, end, lanes, (i - a0) * 4,
+                                to + i * stride + j, stride, b1 - j);
           }
         }
       }

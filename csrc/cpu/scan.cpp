@@ -156,12 +156,13 @@ class Sweep {
 // prunes poorly, and by the float32 product alone, for ever longer spells, if it hardly prunes.
 template <class Found>
 void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t k, Found found) {
-  const int64_t crowded = 8 * k + 128;
+  const int64_t crowded = 8 * k + 256;
   Sweep sweep(kernels, scan, piece, scan.row_bias, 2 * crowded,
               std::numeric_limits<float>::infinity());
   Collector collector(kernels, scan, k, sweep.capacity);
   std::vector<int64_t> before(piece.queries), tidy_at(piece.queries, 2 * k);
   int64_t dense_until = piece.end - piece.begin < 4 * k + 32 ? piece.end : 0;
+  int64_t overflows = 0;
   bool eager = false;
 
   for (int64_t begin = piece.begin, end; begin < piece.end; begin = end) {
@@ -179,7 +180,11 @@ void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t 
       if (eager && !dense) collector.score(piece.query + i, list, before[i]);
       if (list.count >= tidy_at[i] && end < piece.end) {
         collector.tighten(list);
-        if (list.count > crowded) collector.settle(piece.query + i, list);
+        if (list.count > crowded / 2) collector.sharpen(piece.query + i, list);
+        if (list.count > crowded) {
+          collector.settle(piece.query + i, list);
+          ++overflows;
+        }
         tidy_at[i] = std::min(list.count + std::max(k, list.count / 2), 2 * crowded);
       }
       before[i] = list.count;
@@ -189,7 +194,7 @@ void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t 
       const double share = static_cast<double>(admitted) / (piece.queries * (end - begin));
       const double excess = share - 4.0 * k / seen;
       if (eager && excess > 0.25) dense_until = end + 4 * seen;
-      const bool was_eager = std::exchange(eager, excess > (eager ? 0.02 : 0.1));
+      const bool was_eager = std::exchange(eager, excess > 0.02 && 2 * overflows > piece.queries);
       for (int64_t i = 0; eager && !was_eager && i < piece.queries; ++i) {
         before[i] = std::ssize(collector.settle(piece.query + i, sweep.lists[i]));
       }
