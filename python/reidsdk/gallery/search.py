@@ -3,7 +3,6 @@
 import operator
 from functools import reduce
 from itertools import repeat
-from numbers import Integral
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +23,7 @@ from reidsdk.gallery.entries import (
 from reidsdk.gallery.mirror import Mirror
 from reidsdk.gallery.table import Table
 from reidsdk.ranking import Matches, Rerank
+from reidsdk.ranking.arrays import as_integer
 
 GroupBy: TypeAlias = Literal["person", "track"]
 
@@ -68,7 +68,7 @@ def best_groups(
     """The best entry of each of a query's k best groups, searching deeper until there are k."""
     if group_by not in _GROUPS:
         raise InputError(f"group_by is {group_by!r}; give 'person', 'track' or None")
-    if not (isinstance(k, Integral) and k >= 1):
+    if as_integer(k, "k") < 1:
         raise InputError(f"k is {k!r}; give a whole number, 1 or more")
     table, index = mirror.table, mirror.index
     groups = table.groups(_GROUPS[group_by])
