@@ -106,6 +106,9 @@ def assert_top_k(matches, distances, k, allowed=None):
     """`matches` are exactly the first k of a stable sort of `distances`."""
     distances = distances if allowed is None else np.where(allowed, distances, np.inf)
     k = min(k, int(np.isfinite(distances[0]).sum()))
-    order = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    # Distances are not negative, so their bits and the row make one key, which sorts quickly.
+    assert distances.dtype == np.float32 and not np.signbit(distances).any()
+    keys = distances.view(np.int32).astype(np.int64) << 32 | np.arange(distances.shape[1])
+    order = np.sort(keys, axis=1)[:, :k] & 0xFFFFFFFF
     np.testing.assert_array_equal(matches.indices, order)
     np.testing.assert_array_equal(matches.distances, np.take_along_axis(distances, order, 1))

@@ -96,6 +96,8 @@ class Device {
 
   // Uninitialised memory. Throws ResourceError where there is too little.
   virtual Buffer allocate(std::size_t bytes) const = 0;
+  // The best distance between rows of this width.
+  virtual int64_t stride(int64_t width) const { return width; }
   virtual std::unique_ptr<Sketch> sketch() const = 0;
 
   // Copies `from` into `to`, pads it with zeros, and returns each row's sum of squares, taken in

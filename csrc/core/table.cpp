@@ -8,7 +8,8 @@
 namespace reidsdk {
 
 Matrix::Matrix(const Device& device, int64_t count, int64_t dimension) : device_(&device) {
-  rows_.width = rows_.stride = round_up(dimension, kLanes);
+  rows_.width = round_up(dimension, kLanes);
+  rows_.stride = device.stride(rows_.width);
   resize(count);
 }
 

@@ -25,9 +25,17 @@ void Collector::tighten(Candidates& list) const {
   list.count = kept;
 }
 
-void Collector::score(int64_t query, Candidates& list, int64_t first, float ceiling) {
+void Collector::make_room(int64_t count) {
+  if (count <= std::ssize(sums_)) return;
+  places_.resize(2 * count);
+  rows_.resize(2 * count);
+  sums_.resize(2 * count);
+}
+
+void Collector::score(int64_t query, Candidates& list, int64_t first, int64_t last, float ceiling) {
+  make_room(last - first);
   int64_t count = 0;
-  for (int64_t i = first; i < list.count; ++i) {
+  for (int64_t i = first; i < last; ++i) {
     places_[count] = static_cast<int32_t>(i);
     rows_[count] = list.rows[i];
     count += (list.lower[i] != list.upper[i]) & (midpoint(list, i) <= ceiling);
@@ -42,15 +50,22 @@ void Collector::score(int64_t query, Candidates& list, int64_t first, float ceil
 }
 
 void Collector::sharpen(int64_t query, Candidates& list) {
+  tighten(list);
+  if (list.count <= k_ + k_ / 8 + 8) return;
+  make_room(list.count);
   for (int64_t i = 0; i < list.count; ++i) sums_[i] = midpoint(list, i);
-  score(query, list, 0, kernels_.cut(sums_.data(), list.count, k_));
+  const float ceiling = kernels_.cut(sums_.data(), list.count, k_);
+  // Ties could put every row under the ceiling, and the first 2 k of them are enough.
+  int64_t last = 0;
+  for (int64_t under = 0; last < list.count && under < 2 * k_; ++last) {
+    under += sums_[last] <= ceiling;
+  }
+  score(query, list, 0, last, ceiling);
   tighten(list);
 }
 
 std::span<const Entry> Collector::settle(int64_t query, Candidates& list) {
-  tighten(list);
-  if (list.count > k_ + 8) sharpen(query, list);
-  score(query, list, 0);
+  score(query, list, 0, list.count);
   if (list.count > k_ + 8) tighten(list);
 
   entries_.resize(list.count);

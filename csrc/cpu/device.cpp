@@ -26,6 +26,9 @@ class CpuDevice final : public Device {
 
   Buffer allocate(std::size_t bytes) const override { return allocate_host(bytes, "the vectors"); }
 
+  // Rows a large power of two apart would compete for the same few cache sets.
+  int64_t stride(int64_t width) const override { return width % 512 ? width : width + 16; }
+
   std::unique_ptr<Sketch> sketch() const override {
     return std::make_unique<cpu::PanelSketch>(kernels_, threads_);
   }

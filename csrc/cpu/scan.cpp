@@ -3,9 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "core/memory.h"
 #include "cpu/collector.h"
-#include "cpu/sketch.h"
 #include "cpu/threads.h"
 #include "reidsdk/interrupt.h"
 
@@ -13,19 +11,8 @@ namespace reidsdk::cpu {
 namespace {
 
 constexpr int64_t kBlockQueries = 192;  // a multiple of every tile
-constexpr int64_t kStripeRows = 512;
-constexpr int64_t kStripeBytes = 128 << 10;  // of codes, which wait in the second cache
 
 constexpr int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
-
-const PanelSketch& sketch_of(const Scan& scan) {
-  return static_cast<const PanelSketch&>(*scan.sketch);
-}
-
-// A block of queries against a range of rows: one thread's task.
-struct Piece {
-  int64_t query, queries, begin, end;
-};
 
 // Cuts a scan by queries, and by rows too where queries are too few to occupy the threads.
 struct Pieces {
@@ -53,158 +40,124 @@ struct Pieces {
   int threads;
 };
 
-// Finds the candidates of one Piece, a stripe of rows at a time, from the sketch or in float32.
-class Sweep {
+// Each query's best k in one Piece, found a window of rows at a time.
+//
+// Candidates are held unscored for as long as they are few, since later rows may rule them out. If
+// the bound leaves too much of a window, the float32 product takes it instead, and ever longer runs
+// of rows after it. One tile of queries goes ahead to find that out cheaply.
+class TopK {
  public:
-  // `bias` replaces the scan's row bias in the bounds. Each list can hold `held` and a stripe more.
-  Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> bias,
-        int64_t held, float admit)
-      : stripe(std::clamp(kStripeBytes / sketch_of(scan).columns() / kPanel * kPanel, 2 * kPanel,
-                          kStripeRows)),
-        capacity(std::min(held + stripe, piece.end - piece.begin) + 1),
-        kernels_(kernels),
-        scan_(scan),
-        sketch_(sketch_of(scan)),
+  TopK(const Kernels& kernels, const Scan& scan, Piece piece, int64_t k)
+      : scan_(scan),
         piece_(piece),
-        bias_(bias),
-        space_(allocate_host(piece.queries * capacity * 12, "the candidates")) {
-    lists.reserve(piece.queries);
-    for (int64_t i = 0; i < piece.queries; ++i) {
-      float* lower = static_cast<float*>(space_.get()) + i * capacity * 3;
-      auto* rows = reinterpret_cast<int32_t*>(lower + 2 * capacity);
-      lists.push_back({lower, lower + capacity, rows, 0, admit});
-    }
-  }
+        k_(k),
+        pilots_(piece.queries > 3 * kernels.tile ? kernels.tile : piece.queries),
+        sweep_(kernels, scan, piece, scan.row_bias, 3 * k + 32, INFINITY),
+        collector_(kernels, scan, k),
+        tidy_at_(piece.queries, 2 * k) {}
 
-  void bound(int64_t begin, int64_t end) {
-    if (!read_allowed(begin, end)) return;
-    if (codes_.terms.empty()) codes_ = sketch_.encode(scan_, piece_.query, piece_.queries);
-    const float* bias = scan_.form == Scan::kProduct ? read_bias(begin, end) : nullptr;
-    for (int64_t i = 0; i < piece_.queries; i += kernels_.tile) {
-      kernels_.bound({static_cast<int>(std::min<int64_t>(kernels_.tile, piece_.queries - i)),
-                      codes_.codes.data() + i * codes_.bytes_per_query, codes_.terms.data() + i,
-                      lists.data() + i, sketch_.panel_of(begin), divide_up(end - begin, kPanel),
-                      sketch_.columns(), begin, bias, allowed_, sketch_.slack()});
-    }
-  }
-
-  // Appends scored entries, whose keys use the scan's own row bias.
-  void score(int64_t begin, int64_t end) {
-    if (!read_allowed(begin, end)) return;
-    const int64_t count = end - begin;
-    sums_.resize(piece_.queries * count);
-    kernels_.dense(scan_.form, scan_.queries.slice(piece_.query, piece_.queries),
-                   scan_.rows.slice(begin, count), sums_.data(), count);
-    const float* row_bias = read_bias(begin, end);
-    for (int64_t i = 0; i < piece_.queries; ++i) {
-      Candidates& list = lists[i];
-      float* keys = sums_.data() + i * count;
-      const float admit = list.admit;
-      const float bias = scan_.form == Scan::kProduct ? scan_.query_bias[piece_.query + i] : 0;
-      int32_t admitted = 0;
-      for (int64_t j = 0; j < count; ++j) {
-        keys[j] = key_of(scan_.form, keys[j], bias + row_bias[j]);
-        admitted += keys[j] <= admit;
+  template <class Found>
+  void run(Found found) {
+    const int64_t window = round_up(std::max<int64_t>(16'384, 32 * k_), kPanel);
+    // Where a good share of the rows will be results, a bound cannot save much.
+    const bool few_rows = piece_.end - piece_.begin < (piece_.queries < 3 ? 3 : 10) * k_ + 32;
+    for (int64_t begin = piece_.begin, end; begin < piece_.end; begin = end) {
+      end = std::min(begin + window, piece_.end);
+      if (!few_rows && bound(begin, end, 0, pilots_) &&
+          bound(begin, end, pilots_, piece_.queries)) {
+        score_held(end);
+      } else {
+        end = std::min(end + 3 * (end - piece_.begin), piece_.end);
+        multiply(begin, end);
       }
-      int64_t held = list.count;
-      for (int64_t j = 0; admitted; ++j) {
-        if (keys[j] > admit) continue;
-        --admitted;
-        list.lower[held] = list.upper[held] = keys[j];
-        list.rows[held] = static_cast<int32_t>(begin + j);
-        held += allowed_[j / kPanel] >> j % kPanel & 1;
-      }
-      list.count = held;
     }
+    for (int64_t i = 0; i < piece_.queries; ++i) found(piece_.query + i, settle(i));
   }
-
-  const int64_t stripe, capacity;
-  std::vector<Candidates> lists;
 
  private:
-  bool read_allowed(int64_t begin, int64_t end) {
-    unsigned any = 0;
-    for (int64_t row = begin; row < end; row += kPanel) {
-      unsigned bits = (1u << std::min(kPanel, end - row)) - 1;
-      if (!scan_.allowed.empty()) {
-        bits &= scan_.allowed[row / 8] | (row + 8 < end ? scan_.allowed[row / 8 + 1] << 8 : 0);
+  std::span<const Entry> settle(int64_t i) {
+    tidy_at_[i] = 2 * k_;
+    return collector_.settle(piece_.query + i, sweep_.lists[i]);
+  }
+
+  bool crowded(const Candidates& list) const { return list.count > 4 * k_ + 128; }
+
+  // Bounds the rows for some queries. Returns whether what is left is worth scoring row by row.
+  bool bound(int64_t begin, int64_t end, int64_t first, int64_t last) {
+    for (int64_t from = begin, to; from < end && first < last; from = to) {
+      // Short first stripes give a threshold before many rows have been admitted.
+      const int64_t length = round_up(std::max(2 * k_ + 16, from - piece_.begin), kPanel);
+      to = std::min(from + std::min(length, sweep_.stripe), end);
+      sweep_.bound(from, to, first, last);
+      for (int64_t i = first; i < last && to < end; ++i) {
+        Candidates& list = sweep_.lists[i];
+        if (list.count < tidy_at_[i]) continue;
+        collector_.tighten(list);
+        if (crowded(list)) collector_.sharpen(piece_.query + i, list);
+        tidy_at_[i] = list.count + std::max(k_, list.count / 2) + (crowded(list) ? list.count : 0);
       }
-      any |= allowed_[(row - begin) / kPanel] = static_cast<std::uint16_t>(bits);
+      if (last - first > 1) InterruptScope::poll();
     }
-    return any;
+    int64_t left = 0;
+    for (int64_t i = first; i < last; ++i) {
+      Candidates& list = sweep_.lists[i];
+      if (end == piece_.end || crowded(list)) collector_.sharpen(piece_.query + i, list);
+      if (crowded(list)) left += list.count - k_;
+    }
+    InterruptScope::poll();
+    // In a large product a pair costs a quarter of what it does alone.
+    const double worthwhile =
+        pilots_ < piece_.queries && !first ? 0.2 : 0.25 + 0.5 / piece_.queries;
+    return static_cast<double>(left) <= worthwhile * (last - first) * (end - begin);
   }
 
-  const float* read_bias(int64_t begin, int64_t end) {
-    if (!bias_.empty()) std::copy(bias_.begin() + begin, bias_.begin() + end, stripe_bias_);
-    return stripe_bias_;
+  // Scores and settles the crowded lists, a cache's worth of rows for every query at a time.
+  void score_held(int64_t end) {
+    std::vector<std::pair<int64_t, int64_t>> due;  // a query, and how much of its list is done
+    int64_t entries = 0;
+    for (int64_t i = 0; i < piece_.queries; ++i) {
+      if (!crowded(sweep_.lists[i])) continue;
+      due.emplace_back(i, 0);
+      entries += sweep_.lists[i].count;
+    }
+    if (due.empty()) return;
+    const int64_t step = std::max<int64_t>(128, (256 << 10) / scan_.rows.width);
+    for (int64_t limit = std::max(piece_.begin, end - entries); (limit += step) < end;) {
+      for (auto& [i, done] : due) {
+        Candidates& list = sweep_.lists[i];
+        const int64_t first = done;
+        while (done < list.count && list.rows[done] < limit) ++done;
+        if (done > first) collector_.score(piece_.query + i, list, first, done);
+      }
+    }
+    for (const auto& [i, done] : due) settle(i);
   }
 
-  const Kernels& kernels_;
+  void multiply(int64_t begin, int64_t end) {
+    for (int64_t i = 0; i < piece_.queries; ++i) {
+      Candidates& list = sweep_.lists[i];
+      while (list.count && list.rows[list.count - 1] >= begin) --list.count;
+      tidy_at_[i] = 2 * k_;
+    }
+    for (int64_t from = begin; from < end; from += sweep_.stripe) {
+      sweep_.score(from, std::min(from + sweep_.stripe, end));
+      for (int64_t i = 0; i < piece_.queries; ++i) {
+        Candidates& list = sweep_.lists[i];
+        if (list.count < 2 * k_) continue;
+        collector_.tighten(list);
+        if (2 * list.count > 3 * k_ + 8) settle(i);  // only that can break ties
+      }
+      InterruptScope::poll();
+    }
+  }
+
   const Scan& scan_;
-  const PanelSketch& sketch_;
   const Piece piece_;
-  const std::span<const float> bias_;
-  const Buffer space_;
-  QueryCodes codes_;
-  std::vector<float> sums_;
-  std::uint16_t allowed_[kStripeRows / kPanel];
-  float stripe_bias_[kStripeRows] = {};
+  const int64_t k_, pilots_;
+  Sweep sweep_;
+  Collector collector_;
+  std::vector<int64_t> tidy_at_;  // the count at which each list is next tightened
 };
-
-// Hands `found` each query's best k in the piece. How rows are scored follows how well the bound
-// prunes: at the very end if it prunes well, stripe by stripe (while the rows are in cache) if it
-// prunes poorly, and by the float32 product alone, for ever longer spells, if it hardly prunes.
-template <class Found>
-void piece_top_k(const Kernels& kernels, const Scan& scan, Piece piece, int64_t k, Found found) {
-  const int64_t crowded = 8 * k + 256;
-  Sweep sweep(kernels, scan, piece, scan.row_bias, 2 * crowded,
-              std::numeric_limits<float>::infinity());
-  Collector collector(kernels, scan, k, sweep.capacity);
-  std::vector<int64_t> before(piece.queries), tidy_at(piece.queries, 2 * k);
-  int64_t dense_until = piece.end - piece.begin < 4 * k + 32 ? piece.end : 0;
-  int64_t overflows = 0;
-  bool eager = false;
-
-  for (int64_t begin = piece.begin, end; begin < piece.end; begin = end) {
-    // Short first stripes give a threshold before many rows have been admitted.
-    const int64_t seen = begin - piece.begin;
-    const bool dense = begin < dense_until;
-    const int64_t length = dense ? sweep.stripe : round_up(std::max(2 * k + 16, seen), kPanel);
-    end = std::min(begin + std::min(length, sweep.stripe), piece.end);
-    dense ? sweep.score(begin, end) : sweep.bound(begin, end);
-
-    int64_t admitted = 0;
-    for (int64_t i = 0; i < piece.queries; ++i) {
-      Candidates& list = sweep.lists[i];
-      admitted += list.count - before[i];
-      if (eager && !dense) collector.score(piece.query + i, list, before[i]);
-      if (list.count >= tidy_at[i] && end < piece.end) {
-        collector.tighten(list);
-        if (list.count > crowded / 2) collector.sharpen(piece.query + i, list);
-        if (list.count > crowded) {
-          collector.settle(piece.query + i, list);
-          ++overflows;
-        }
-        tidy_at[i] = std::min(list.count + std::max(k, list.count / 2), 2 * crowded);
-      }
-      before[i] = list.count;
-    }
-    if (!dense && seen > 2 * k) {
-      // A perfect bound would admit k / seen of the rows.
-      const double share = static_cast<double>(admitted) / (piece.queries * (end - begin));
-      const double excess = share - 4.0 * k / seen;
-      if (eager && excess > 0.25) dense_until = end + 4 * seen;
-      const bool was_eager = std::exchange(eager, excess > 0.02 && 2 * overflows > piece.queries);
-      for (int64_t i = 0; eager && !was_eager && i < piece.queries; ++i) {
-        before[i] = std::ssize(collector.settle(piece.query + i, sweep.lists[i]));
-      }
-    }
-    if (piece.queries > 1 || seen % (64 * kStripeRows) < sweep.stripe) InterruptScope::poll();
-  }
-  for (int64_t i = 0; i < piece.queries; ++i) {
-    found(piece.query + i, collector.settle(piece.query + i, sweep.lists[i]));
-  }
-}
 
 double bound_nanoseconds(const Scan& scan) { return 0.007 * (sketch_of(scan).columns() + 96); }
 double dense_nanoseconds(const Scan& scan) { return 0.02 * (scan.rows.width + 64); }
@@ -215,8 +168,8 @@ void Scanner::distances(float* to) const {
   const int64_t stride = scan_.rows.count;
   if (!scan_.queries.count || !stride) return;
   Pieces(scan_, threads_, dense_nanoseconds(scan_), kBlockQueries).run([&](Piece piece) {
-    for (int64_t begin = piece.begin; begin < piece.end; begin += kStripeRows) {
-      const int64_t count = std::min(kStripeRows, piece.end - begin);
+    for (int64_t begin = piece.begin; begin < piece.end; begin += Sweep::kMostRows) {
+      const int64_t count = std::min(Sweep::kMostRows, piece.end - begin);
       kernels_.dense(scan_.form, scan_.queries.slice(piece.query, piece.queries),
                      scan_.rows.slice(begin, count), to + piece.query * stride + begin, stride);
       for (int64_t query = piece.query; query < piece.query + piece.queries; ++query) {
@@ -248,12 +201,12 @@ void Scanner::top_k(int64_t k, int32_t* rows, float* distances) const {
     }
   };
   if (pieces.ranges == 1) {
-    return pieces.run([&](Piece piece) { piece_top_k(kernels_, scan_, piece, k, write); });
+    return pieces.run([&](Piece piece) { TopK(kernels_, scan_, piece, k).run(write); });
   }
   std::vector<std::vector<Entry>> merged(scan_.queries.count);
   std::mutex merging;
   pieces.run([&](Piece piece) {
-    piece_top_k(kernels_, scan_, piece, k, [&](int64_t query, std::span<const Entry> best) {
+    TopK(kernels_, scan_, piece, k).run([&](int64_t query, std::span<const Entry> best) {
       const std::lock_guard lock(merging);
       auto& all = merged[query];
       const auto middle = all.insert(all.end(), best.begin(), best.end());
@@ -276,13 +229,13 @@ Lists Scanner::within(std::span<const float> limits) const {
   if (scan_.queries.count && scan_.rows.count) {
     Pieces(scan_, threads_, bound_nanoseconds(scan_), kBlockQueries).run([&](Piece piece) {
       Sweep sweep(kernels_, scan_, piece, bias, 0, 0);
-      Collector collector(kernels_, scan_, 0, sweep.capacity);
+      Collector collector(kernels_, scan_, 0);
       for (int64_t begin = piece.begin; begin < piece.end; begin += sweep.stripe) {
-        sweep.bound(begin, std::min(begin + sweep.stripe, piece.end));
+        sweep.bound(begin, std::min(begin + sweep.stripe, piece.end), 0, piece.queries);
         for (int64_t i = 0; i < piece.queries; ++i) {
           Candidates& list = sweep.lists[i];
           if (!list.count) continue;
-          collector.score(piece.query + i, list, 0);
+          collector.score(piece.query + i, list, 0, list.count);
           const std::lock_guard lock(merging);
           for (int64_t j = 0; j < list.count; ++j) {
             if (list.lower[j] >= limits[list.rows[j]]) continue;

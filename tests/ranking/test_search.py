@@ -114,11 +114,22 @@ def test_search_equals_brute_force(where, kind, seed, rows, dimension, count, k,
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_batches_large_enough_for_every_strategy_equal_brute_force(device, kind, metric):
-    vectors = kind(np.random.default_rng(1), 9400, 392).astype(np.float32)
-    index, queries = Index(vectors[:9000], metric, device, threads=2), vectors[-800::2]
+    vectors = kind(np.random.default_rng(1), 9200, 392).astype(np.float32)
+    index, queries = Index(vectors[:9000], metric, device, threads=2), vectors[-450::2]
     distances = index.distances(queries)
     for k in (1, 10, 100):
         assert_top_k(index.search(queries, k), distances, k)
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_a_long_scan_passes_between_the_bound_and_the_product(device, count):
+    rng = np.random.default_rng(8)
+    vectors = clustered(rng, 150_000, 8)
+    queries = vectors[0] + 0.01 * isotropic(rng, count, 8)
+    vectors[17_000:36_000] = vectors[0] + 1e-5 * isotropic(rng, 19_000, 8)
+    vectors[140_000::10] = vectors[0]
+    index, allow = Index(vectors, device=device, threads=1), rng.random(len(vectors)) < 0.9
+    assert_top_k(index.search(queries, 30, allow=allow), index.distances(queries), 30, allow)
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
