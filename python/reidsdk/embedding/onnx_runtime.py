@@ -138,8 +138,15 @@ class OnnxRuntimeBackend(_Backend):
 
 
 _OPEN: WeakSet[OnnxRuntimeBackend] = WeakSet()
+
+
+def _after_fork() -> None:
+    for backend in _OPEN:
+        backend.leave_pool()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [backend.leave_pool() for backend in _OPEN])
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class OnnxRuntimeCudaBackend(_Backend):
