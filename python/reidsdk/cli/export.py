@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import printable
+from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
 from reidsdk.errors import InputError
 from reidsdk.files import replacing
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.markup import escape
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import SOME_UNREADABLE, printable, unreadable_as_json
+from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.options import SOME_UNREADABLE, unreadable_as_json
 
 if TYPE_CHECKING:
     from reidsdk.datasets import Audit
@@ -38,9 +38,9 @@ def command(
     preset: Annotated[
         str | None,
         typer.Option(
-            help="A network and its recipe: starter, paper, paper-as-published, densenet-end or "
-            "an ablation.",
-            show_default="starter, or fine-tuning",
+            help="A network and its recipe: starter, starter-alone, paper, paper-as-published, "
+            "densenet-end or an ablation.",
+            show_default="the starter's, or fine-tuning",
         ),
     ] = None,
     epochs: Annotated[int | None, typer.Option(show_default="the preset's")] = None,

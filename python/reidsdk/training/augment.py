@@ -62,7 +62,7 @@ def _move(pixels: Tensor, shift: float, zoom: float) -> Tensor:
     # The grid spans 2, and people are about half as wide as they are tall.
     across = axis(width, 4 * shift) * ((_uniform(pixels, 0, 1) < 0.5) * 2 - 1)
     down = axis(height, 2 * shift).transpose(2, 3)
-    grid = torch.stack(torch.broadcast_tensors(across[:, 0], down[:, 0]), dim=3)
+    grid = torch.stack([each[:, 0].expand(-1, height, width) for each in (across, down)], dim=3)
     return functional.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
 
 

@@ -192,4 +192,5 @@ class DualPyramidNetwork(nn.Module):
     def forward(self, crops: Tensor) -> Tensor:
         # TensorRT takes uint8 only into a cast, and a squared norm overflows half precision.
         joined = self.features(crops.float().permute(0, 3, 1, 2)).float()
-        return joined / joined.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        length: Tensor = joined.norm(dim=1, keepdim=True)
+        return joined / length.clamp(min=1e-12)

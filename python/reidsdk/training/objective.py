@@ -57,8 +57,9 @@ class Objective(nn.Module):
         shape = (regions, network.dimension // regions, people)
         self.classifiers = nn.Parameter(torch.randn(shape) * 0.01)
         # In a tuple, the teacher is not a submodule: neither saved, trained nor put in train mode.
-        self.teachers = () if teacher is None else (teacher.eval().requires_grad_(False),)
+        self.teachers: tuple[DualPyramidNetwork, ...] = ()
         if teacher is not None:
+            self.teachers = (teacher.eval().requires_grad_(False),)
             self.hint = nn.Linear(network.dimension, teacher.dimension, bias=False)
 
     @torch.no_grad()

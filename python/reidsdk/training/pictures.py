@@ -42,7 +42,7 @@ def embed(network: DualPyramidNetwork, batches: Iterable[NDArray[np.uint8] | Ten
     device = network.mean.device
     size = 256 if device.type == "cuda" else 16
     network.eval()
-    pieces = (piece for batch in batches for piece in torch.as_tensor(batch).split(size))
+    pieces = (piece for batch in batches for piece in torch.split(torch.as_tensor(batch), size))
     return torch.cat([network(piece.to(device)).cpu() for piece in pieces])
 
 

@@ -6,6 +6,16 @@ from reidsdk.training.settings import Architecture, Preset, Recipe
 FINE_TUNING = Recipe(epochs=25, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
 """The recipe for a network that is already trained on people."""
 
+_SMALL = Architecture(
+    backbone="mobilenetv3_large_100.ra_in1k",
+    last_stage="unstrided",
+    height=256,
+    width=128,
+    channels=192,
+    neck_kernel=1,
+    head_width=64,
+)
+
 _PAPER = Preset(Architecture(), Recipe())
 
 # Section 4 of the paper, whose epoch is four augmented copies of each picture.
@@ -40,17 +50,9 @@ ABLATIONS = {
 """The rows of the paper's Tables 1 to 3, each as the one setting in which it differs."""
 
 PRESETS = {
-    "starter": Preset(
-        Architecture(
-            backbone="mobilenetv3_large_100.ra_in1k",
-            last_stage="unstrided",
-            height=256,
-            width=128,
-            channels=192,
-            neck_kernel=1,
-            head_width=64,
-        ),
-        Recipe(epochs=110, backbone_rate=0.7, blend=0.25, color=0.4),
+    "starter": Preset(_SMALL, Recipe(epochs=120, backbone_rate=0.7, blend=0.25, color=0.4)),
+    "starter-alone": Preset(
+        _SMALL, Recipe(epochs=50, backbone_rate=0.7, weight_decay=0.31, cosine_scale=0.0)
     ),
     "paper": _PAPER,
     "paper-as-published": Preset(Architecture(), _PUBLISHED),

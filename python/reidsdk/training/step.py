@@ -58,7 +58,9 @@ class Step:
             self._forward = DistributedDataParallel(objective, static_graph=True)
         if compiled:
             self._forward = torch.compile(self._forward, dynamic=False)
-        self._stream = torch.cuda.Stream(device) if on_gpu and processes.count == 1 else None
+        self._stream: torch.cuda.Stream | None = None
+        if on_gpu and processes.count == 1:
+            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._graph: torch.cuda.CUDAGraph | None = None
         self._steps = 0
 

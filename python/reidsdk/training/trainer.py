@@ -67,16 +67,17 @@ def train(
     """Trains on `data` into `folder`, or resumes the run that is there.
 
     `start` is "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune:
-    "starter", a run's folder, a checkpoint or an exported model. Without a `preset`, a new network
-    is the starter's and a trained one gets the fine-tuning recipe. `settings` are texts such as
-    "epochs=20". `teacher` is a model to follow, or the name of a preset to train first and follow.
+    "starter", a run's folder, a checkpoint or an exported model. Without a `preset`, a trained
+    network gets the fine-tuning recipe, and a new one is "starter" with a teacher and
+    "starter-alone" without. `settings` are texts such as "epochs=20". `teacher` is a model to
+    follow, or the name of a preset to train first and follow.
     `compiled` uses `torch.compile`. Times are in seconds.
     """
     if not time_limit >= 0:
         raise InputError(f"the time limit is {time_limit}; give a time from 0 up")
     deadline = time.monotonic() + time_limit
     origin = str(start) if start in ("imagenet", "scratch") else Checkpoint.load(start)
-    chosen = _choose(preset, origin).changed(settings)
+    chosen = _choose(preset, origin, teacher is not None).changed(settings)
     if isinstance(origin, Checkpoint):
         _check_fits(chosen.architecture, origin.network.architecture)
     follow = None
@@ -116,10 +117,12 @@ def trial_of(
     return Trial(dataset, vectors[: len(dataset.query)], vectors[len(dataset.query) :])
 
 
-def _choose(preset: str | Preset | None, origin: str | Checkpoint) -> Preset:
+def _choose(preset: str | Preset | None, origin: str | Checkpoint, taught: bool) -> Preset:
     if preset is None and isinstance(origin, Checkpoint):
         return Preset(origin.network.architecture, FINE_TUNING)
-    return preset if isinstance(preset, Preset) else preset_named(preset or "starter")
+    if isinstance(preset, Preset):
+        return preset
+    return preset_named(preset or ("starter" if taught else "starter-alone"))
 
 
 def _check_fits(wanted: Architecture, trained: Architecture) -> None:
