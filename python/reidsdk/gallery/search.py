@@ -74,7 +74,7 @@ def best_groups(
     groups = table.groups(_GROUPS[group_by])
     present = np.zeros(table.rows, np.bool_)
     present[groups[table.alive if allow is None else table.alive & allow]] = True
-    k = min(k, np.count_nonzero(present))
+    k = min(k, int(np.count_nonzero(present)))
     depth = max(1, min(k * _FIRST_DEPTH, len(index)))
     results: dict[int, list[Hit]] = {}
 
