@@ -17,7 +17,7 @@ from reidsdk.gallery.entries import Name, as_names, as_vectors, listed
 from reidsdk.ranking import Index
 
 # Crops of two look-alikes match again and again, so evidence is counted in pairs of people.
-# Thirty errors put a rate within about 30 % of the truth, nine times in ten.
+# Thirty errors are the usual least from which to estimate a rate.
 MIN_PAIRS = 30
 MAX_QUERIES = 20_000
 _BINS = 2**17
