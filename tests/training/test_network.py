@@ -56,6 +56,26 @@ def test_each_region_has_its_own_head():
     torch.testing.assert_close(heads(regions), heads.norm(wanted))
 
 
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet"])
+def test_an_unstrided_last_stage_is_deeper_at_the_same_size(tiny, backbone):
+    maps = [
+        DualPyramidNetwork(
+            tiny.changed([f"backbone={backbone}", f"last_stage={each}"]).architecture
+        )
+        .backbone(torch.zeros(2, 3, 64, 32))[0]
+        .shape
+        for each in ("drop", "unstrided")
+    ]
+    assert maps[0][2:] == maps[1][2:] == (4, 2)
+    assert maps[0][1] < maps[1][1]
+
+
+def test_a_dropped_stage_leaves_no_idle_weights(tiny):
+    network = DualPyramidNetwork(tiny.changed(["backbone=test_efficientnet"]).architecture)
+    network(torch.randint(256, (2, 64, 32, 3), dtype=torch.uint8)).sum().backward()
+    assert all(weight.grad is not None for weight in network.parameters())
+
+
 def test_the_shipped_starter_is_the_preset_and_within_its_budget():
     network = Checkpoint.load("starter").network
     shape = network.architecture
@@ -80,6 +100,7 @@ def test_the_shipped_starter_is_the_preset_and_within_its_budget():
         ("epoch=3", "is no setting.* epochs"),
         ("epochs", "NAME=VALUE"),
         ("backbone=resnet51", "timm lacks"),
+        ("backbone=vit_tiny_patch16_224", "cannot take 384 x 128 crops"),
     ],
 )
 def test_a_bad_setting_is_named(setting, message):

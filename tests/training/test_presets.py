@@ -14,8 +14,8 @@ from reidsdk.training.step import Step, learning_rate
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_takes_a_step_exports_and_matches_pytorch(name, people, tmp_path):
-    """Crops are small to save time, and so are the widths of all but the two main presets."""
-    narrow = [] if name in ("starter", "paper", "densenet-end") else ["channels=16", "head_width=8"]
+    """Crops are small to save time, and so are the widths of the paper preset's variants."""
+    narrow = ["channels=16", "head_width=8"] if name.startswith("paper-") else []
     preset = PRESETS[name].changed(["height=128", "width=32", *narrow])
     paths = find_images(people)
     crops = torch.from_numpy(load_crops(paths[3:7], 128, 32))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +26,6 @@ from reidsdk.training import (
     train,
 )
 from reidsdk.training.checkpoint import weights_of
-from reidsdk.training.pictures import embed_crops
 from reidsdk.training.trainer import trial_of
 
 
@@ -85,17 +83,12 @@ def test_a_run_killed_within_an_epoch_resumes_with_its_teacher(go, run):
     assert same(resumed, go("whole", "blend=0.25", teacher=run))
 
 
-def test_a_student_comes_to_rank_as_its_teacher_does(go, run, people):
-    crops = read_dataset(people).train
-
-    def cosines(checkpoint):
-        vectors = embed_crops(checkpoint.network, crops)
-        return vectors @ vectors.T
-
-    settings = ["epochs=10", "seed=1", "height=128"]
-    taught, alone = go("taught", *settings, teacher=run), go("alone", *settings)
-    wanted = cosines(Checkpoint.load(run))
-    assert np.abs(cosines(taught) - wanted).mean() < 0.9 * np.abs(cosines(alone) - wanted).mean()
+def test_a_student_of_another_size_comes_closer_to_its_teacher(go, run, tmp_path):
+    misses = []
+    for weight in (0, 10):
+        go(f"{weight}", "epochs=8", "seed=1", "width=48", f"distillation={weight}", teacher=run)
+        misses.append(curves(tmp_path / f"{weight}", "distillation")[-1])
+    assert misses[1] < 0.9 * misses[0]
 
 
 def test_a_named_teacher_is_trained_first_without_the_held_out_people(
@@ -121,18 +114,18 @@ def test_the_epoch_with_the_lowest_validation_loss_is_kept(go, monkeypatch):
     assert [torch.equal(kept, each) for each in seen] == [False, True, False]
 
 
-def test_two_processes_share_the_work_agree_and_resume_exactly(people, tiny, run, tmp_path):
+def test_two_processes_share_the_work_agree_and_resume_exactly(people, tiny, tmp_path):
     script = f"""
         import os, torch
         from reidsdk.training import Architecture, Preset, Recipe, train
 
         torch.distributed.init_process_group("gloo")
-        preset = Preset(Architecture(**{asdict(tiny.architecture)}), Recipe(**{asdict(tiny.recipe)}))
+        preset = {tiny!r}
         for folder, limits in (("whole", [1e9]), ("pieces", [0, 0, 0])):
             for limit in limits:
                 outcome = train({str(people)!r}, folder, preset, start="scratch", device="cpu",
                                 time_limit=limit)
-            weights = dict(outcome.checkpoint.network.named_parameters())
+            weights = outcome.checkpoint.network.state_dict()
             torch.save(weights, f"{{folder}}-{{os.environ['RANK']}}.pt")
         torch.distributed.destroy_process_group()
     """

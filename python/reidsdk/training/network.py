@@ -1,5 +1,6 @@
 """The dual-pyramid network: backbone, scale pyramid, part pyramid and one head a region."""
 
+import logging
 from typing import Any
 
 import timm
@@ -26,23 +27,38 @@ def _backbone(architecture: Architecture, pretrained: bool) -> Any:
     if not timm.is_model(name):
         raise InputError(f"backbone is {name!r}, which timm lacks; see timm.list_models()")
     stage = -2 if architecture.last_stage == "drop" else -1
+    # timm would warn of the ImageNet classifier's weights, which are left out on purpose.
+    logger = logging.getLogger("timm.models._builder")
+    logger.addFilter(_is_error)
     try:
         backbone = timm.create_model(name, pretrained, features_only=True, out_indices=(stage,))
     except (OSError, RuntimeError) as error:
         advice = "; check the network, or train --from scratch" if pretrained else ""
         reason = str(error).partition("\n")[0]
         raise ModelError(f"backbone {name} cannot be loaded ({reason}){advice}") from error
+    finally:
+        logger.removeFilter(_is_error)
+    # The MobileNet and EfficientNet families keep, and run, the stages after the one asked for.
+    if isinstance(backbone, timm.models.EfficientNetFeatures | timm.models.MobileNetV3Features):
+        del backbone.blocks[backbone.feature_info.get_dicts()[0]["stage"] :]
     return backbone
 
 
+def _is_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
 def _unstride(backbone: nn.Module, blank: Tensor) -> None:
-    """Takes the stride from each convolution that would halve the stride-16 map."""
+    """Takes the stride from each convolution and pool that would halve the stride-16 map."""
 
-    def visit(layer: nn.Conv2d, inputs: tuple[Tensor, ...]) -> None:
-        if inputs[0].shape[2] * 16 == blank.shape[2]:
+    def visit(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        if inputs[0].shape[2] * 16 == blank.shape[2] and layer.stride in (2, (2, 2)):
             layer.stride = (1, 1)
+            if not isinstance(layer, nn.Conv2d):
+                layer.kernel_size, layer.padding = 1, 0
 
-    layers = [layer for layer in backbone.modules() if isinstance(layer, nn.Conv2d)]
+    kinds = (nn.Conv2d, nn.AvgPool2d, nn.MaxPool2d)
+    layers = [layer for layer in backbone.modules() if isinstance(layer, kinds)]
     hooks = [layer.register_forward_pre_hook(visit) for layer in layers]
     backbone(blank)
     for hook in hooks:
@@ -171,9 +187,15 @@ class DualPyramidNetwork(nn.Module):
         architecture = self.architecture
         blank = torch.zeros(1, 3, architecture.height, architecture.width)
         self.backbone.eval()
-        if architecture.last_stage == "unstrided":
-            _unstride(self.backbone, blank)
-        _, channels, rows, columns = self.backbone(blank)[0].shape
+        try:
+            if architecture.last_stage == "unstrided":
+                _unstride(self.backbone, blank)
+            _, channels, rows, columns = self.backbone(blank)[0].shape
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"backbone {architecture.backbone} cannot take {architecture.height} x "
+                f"{architecture.width} crops ({error}); choose another, or another last_stage"
+            ) from error
         self.backbone.train()
         if rows * architecture.stride != architecture.height:
             raise InputError(

@@ -181,6 +181,8 @@ class _Job:
         with self.watcher.stage(f"Training {folder}") as progress:
             if not loop.run(folder, self.deadline, self.save_every, progress, self.watcher.epoch):
                 return None
+        if processes.count > 1:  # batch-norm statistics differ a little between processes
+            network = processes.from_first(network.cpu()).to(processes.device)
         taught = [each.provenance for each in (origin, teacher) if isinstance(each, Checkpoint)]
         checkpoint = Checkpoint(network.eval(), self._provenance(recipe, taught))
         if first:
