@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -175,7 +176,7 @@ def main() -> None:
     parser.add_argument("cuhk01", type=Path)
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--minutes", type=float, default=8, help="stop training by this time")
-    parser.add_argument("--only", nargs="+", default=[""], help="beginnings of the jobs' names")
+    parser.add_argument("--only", nargs="+", default=["*"], help="jobs, as paper or 'ablation-*'")
     parser.add_argument("--ablation-epochs", type=int, default=4)
     parser.add_argument("--compile", action="store_true", help="torch.compile for the long runs")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
@@ -190,7 +191,7 @@ def main() -> None:
         given.compile,
         given.set,
     )
-    names = [name for name in experiments.jobs() if name.startswith(tuple(given.only))]
+    names = [name for name in experiments.jobs() if any(fnmatch(name, o) for o in given.only)]
     if not names:
         parser.error(f"--only matches none of {', '.join(experiments.jobs())}")
     finished = all(experiments.finish(name) for name in names)
