@@ -20,7 +20,9 @@ def blocks(page):
     return re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     shutil.copy(min((tmp_path / "queries").rglob("*.jpg")), tmp_path / "query.jpg")
