@@ -20,6 +20,7 @@ from reidsdk.integrations.milvus import INDEX_TYPES, MilvusGallery
 from reidsdk.integrations.ray import embed_archive
 
 DEPTH = 100
+RAY_PICTURES = 4096
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def score(dataset: Dataset, rankings: Sequence[Sequence[int]]) -> str:
 
 
 def measure_ray(folder: Path, dataset: Dataset, model: Path | None) -> None:
-    paths = [crop.path.absolute() for crop in dataset.gallery]
+    paths = [crop.path.absolute() for crop in dataset.gallery[:RAY_PICTURES]]
     (folder / "list.csv").write_text("\n".join(["path", *map(str, paths)]))
     steps: list[tuple[float, int]] = []
     start = time.perf_counter()
