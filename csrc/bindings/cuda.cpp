@@ -5,6 +5,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/dlpack.h"
+#include "bindings/gil.h"
 #include "cuda/frame.h"
 #include "cuda/gpus.h"
 
@@ -25,7 +26,7 @@ class HeldFrame {
     const Image picture = view(gpu, stream);
     height = picture.height, width = picture.width;
     const int held_by = exported_ ? exported_->gpu() : -1;
-    const py::gil_scoped_release released;
+    WithoutGil released;
     frame_ = cuda_frame(picture, held_by, gpu, reinterpret_cast<void*>(stream));
   }
 
@@ -41,7 +42,7 @@ class HeldFrame {
         {boxes.shape(0), py::ssize_t{crop_height}, py::ssize_t{crop_width}, py::ssize_t{3}});
     std::uint8_t* const to = crops.mutable_data();
     {
-      const py::gil_scoped_release released;
+      WithoutGil released;
       frame_->crop_to_host(all, crop_height, crop_width, bgr, to);
     }
     return crops;
@@ -85,7 +86,7 @@ class HeldFrame {
 
 void bind_cuda(py::module_& module) {
   module.def("cuda_built", &cuda_built);
-  module.def("cuda_devices", &cuda_names, py::call_guard<py::gil_scoped_release>());
+  module.def("cuda_devices", &cuda_names, py::call_guard<WithoutGil>());
   py::class_<HeldFrame>(module, "CudaFrame")
       .def(py::init<py::object, int, std::uintptr_t>(), py::arg("frame"), py::arg("gpu"),
            py::arg("stream"))

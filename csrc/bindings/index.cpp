@@ -5,9 +5,9 @@
 
 #include "bindings/bindings.h"
 #include "bindings/dlpack.h"
+#include "bindings/gil.h"
 #include "reidsdk/end_terms.h"
 #include "reidsdk/evaluate.h"
-#include "reidsdk/interrupt.h"
 
 namespace reidsdk::bindings {
 namespace {
@@ -51,14 +51,9 @@ Numpy<Value> to_numpy(const Array<Value>& array) {
   return Numpy<Value>({array.rows, array.columns}, array.values.get(), owner);
 }
 
-// Runs `call` without the GIL, taking it back now and then to see whether Ctrl-C was pressed.
 template <class Call>
 auto released(Call call) {
-  const InterruptScope interruptible([] {
-    const py::gil_scoped_acquire gil;
-    if (PyErr_CheckSignals()) throw py::error_already_set();
-  });
-  const py::gil_scoped_release no_gil;
+  WithoutGil released;
   return call();
 }
 
@@ -154,7 +149,7 @@ void bind_index(py::module_& module) {
              const Borrowed vectors(array);
              return released([&] { return index.add(vectors); });
            })
-      .def("reserve", &Index::reserve, py::call_guard<py::gil_scoped_release>())
+      .def("reserve", &Index::reserve, py::call_guard<WithoutGil>())
       .def("remove",
            [](Index& index, const Numpy<int64_t>& rows) {
              released([&] { index.remove(span_of(rows)); });

@@ -3,6 +3,7 @@
 #include <pybind11/numpy.h>
 
 #include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "core/filter.h"
 #include "reidsdk/errors.h"
 
@@ -26,7 +27,7 @@ Image as_image(const py::array& pixels) {
 void resize_into(const Pixels& pixels, Crop& crop) {
   const Image image = as_image(pixels), target = as_image(crop);
   const std::span bytes(crop.mutable_data(), crop.size());
-  py::gil_scoped_release released;
+  WithoutGil released;
   resize(image, static_cast<int>(target.height), static_cast<int>(target.width), bytes);
 }
 
@@ -53,7 +54,7 @@ py::tuple crop_boxes(const Pixels& pixels, const Boxes& boxes, int height, int w
   const std::span bytes(crops.mutable_data(), crops.size());
   const std::span flags(reinterpret_cast<std::uint8_t*>(valid.mutable_data()), count);
   {
-    py::gil_scoped_release released;
+    WithoutGil released;
     crop_and_resize(frame, edges, height, width, bytes, flags, threads);
   }
   return py::make_tuple(crops, valid);

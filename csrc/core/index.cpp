@@ -3,10 +3,9 @@
 #include <atomic>
 #include <cmath>
 #include <list>
-#include <mutex>
-#include <shared_mutex>
 #include <string>
 
+#include "core/gate.h"
 #include "core/ranking.h"
 #include "cpu/threads.h"
 
@@ -22,9 +21,18 @@ struct Index::State {
     int64_t version = -1;
   };
 
-  // While one lives, the rows, the graph and its re-ranker are current and stay as they are.
+  // While one lives, the rows and its re-ranker are current and stay as they are.
   struct Reading {
-    std::shared_lock<std::shared_mutex> lock;
+    Reading(State& state, const Rerank& rerank)
+        : visit(&state), rows(state.rows_gate.share(state.rows_gate.turn())) {
+      if (!rerank.index()) return;
+      const Gate::Turn turn = state.graph_gate.turn();
+      reranker = &state.bring_up_to_date(rerank, turn);
+      graph = state.graph_gate.share(turn);
+    }
+
+    Visit visit;
+    Gate::Shared rows, graph;
     const Reranker* reranker = nullptr;
   };
 
@@ -38,20 +46,14 @@ struct Index::State {
         device(options.gpu < 0 ? cpu_device(threads) : cuda_device(options.gpu, threads)),
         collection(*device, dimension, threads) {}
 
-  Reading read(const Rerank& rerank) {
-    const std::lock_guard turn(turnstile);
-    const Reranker* reranker = rerank.index() ? &bring_up_to_date(rerank) : nullptr;
-    return {std::shared_lock(contents), reranker};
-  }
-
   template <class Change>
   auto write(Change change) {
-    const std::lock_guard turn(turnstile);
-    const std::lock_guard alone(contents);
+    const Visit visit(this);
+    const Gate::Alone alone = rows_gate.clear(rows_gate.turn());
     return change();
   }
 
-  const Reranker& bring_up_to_date(const Rerank& rerank) {
+  const Reranker& bring_up_to_date(const Rerank& rerank, const Gate::Turn& turn) {
     if (!cosine) throw InputError("re-ranking needs a cosine index, and this one is Euclidean");
     const auto found = std::ranges::find(kept, rerank, &Kept::settings);
     if (found != kept.end()) {
@@ -61,7 +63,7 @@ struct Index::State {
         return *found->reranker;
       }
     }
-    const std::lock_guard alone(contents);
+    const Gate::Alone alone = graph_gate.clear(turn);
     if (found == kept.end()) {
       const auto make = [&](const auto& settings) -> std::unique_ptr<Reranker> {
         if constexpr (requires { make_reranker(settings, collection); }) {
@@ -151,9 +153,8 @@ struct Index::State {
   Graph graph;
   std::list<Kept> kept;  // the last used first
 
-  // Every call passes the turnstile and a writer stays in it, so readers cannot starve a writer.
-  std::mutex turnstile;
-  std::shared_mutex contents;
+  // The second is taken only inside the first, so that plain searches go on while a graph is built.
+  Gate rows_gate, graph_gate;
   std::atomic<int64_t> size{0}, rows{0};
 };
 
@@ -208,21 +209,21 @@ void Index::remove(std::span<const int64_t> rows) {
 
 Array<float> Index::vectors(std::span<const int64_t> rows) const {
   State& s = *state_;
-  const State::Reading reading = s.read({});
+  const State::Reading reading(s, {});
   const Matrix gathered = gather(*s.device, s.collection.rows(), s.checked_rows(rows, false));
   Array<float> values = new_array<float>(std::ssize(rows), dimension());
   if (values.rows) s.device->store(gathered.rows(), values.columns, values.values.get());
   return values;
 }
 
-void Index::prepare(const Rerank& rerank) const { state_->read(rerank); }
+void Index::prepare(const Rerank& rerank) const { const State::Reading reading(*state_, rerank); }
 
 Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
                       std::optional<std::span<const bool>> allow) const {
   State& s = *state_;
   if (k < 1) throw InputError("k must be at least 1, not " + std::to_string(k));
   const State::Queries queries = s.load(from);
-  const State::Reading reading = s.read(rerank);
+  const State::Reading reading(s, rerank);
   RowSet chosen;
   if (allow) (chosen = s.collection.live).intersect(*allow);
   k = std::min(k, allow ? chosen.count() : s.collection.live_count);
@@ -250,7 +251,7 @@ Array<float> Index::distances(Vectors from, const Rerank& rerank) const {
   State& s = *state_;
   require_memory(4.0 * static_cast<double>(from.rows) * static_cast<double>(rows()), "the result");
   const State::Queries queries = s.load(from);
-  const State::Reading reading = s.read(rerank);
+  const State::Reading reading(s, rerank);
   Array<float> all = new_array<float>(from.rows, s.rows);
   s.fill((from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr).get(), 0, all);
   return all;
@@ -260,7 +261,7 @@ void Index::visit_distances(Vectors from, const Rerank& rerank,
                             const std::function<void(int64_t, const Array<float>&)>& visit) const {
   State& s = *state_;
   const State::Queries queries = s.load(from);
-  const State::Reading reading = s.read(rerank);
+  const State::Reading reading(s, rerank);
   const auto ranking = from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr;
   Array<float> block = new_array<float>(block_of_queries(from.rows, s.rows), s.rows);
   for (int64_t first = 0; first < from.rows; first += block.rows) {
@@ -271,7 +272,8 @@ void Index::visit_distances(Vectors from, const Rerank& rerank,
 }
 
 Array<int32_t> Index::graph() const {
-  const State::Reading reading = state_->read({});
+  const State::Reading reading(*state_, {});
+  const Gate::Shared graph = state_->graph_gate.share(state_->graph_gate.turn());
   return state_->graph.saved(state_->collection);
 }
 

@@ -134,19 +134,69 @@ Lists transposed(const Lists& lists, int64_t count) {
   return columns;
 }
 
-// Raises each of `farthest` to the largest distance from its row of `from` to a row of `among`.
-void reach(Rows from, const Collection& among, std::span<float> farthest) {
-  constexpr int64_t kBlock = 3072;
-  for (int64_t first = 0; first < from.count; first += kBlock) {
-    const Rows some = from.slice(first, std::min(kBlock, from.count - first));
-    const Matrix opposite(among.device, some.count, some.width);
-    among.device.combine(some, single_lists(row_range(0, some.count), -1), opposite.rows(), {});
-    const Nearest found = among.nearest(opposite.rows(), 1);
-    for (int64_t i = 0; i < some.count && found.k; ++i) {
-      farthest[first + i] = std::max(farthest[first + i], 2 - found.distances[i]);
+// Each live row's farthest live row.
+class Farthest {
+ public:
+  // Catches up with a collection, or with a copy of it that has more rows.
+  void update(const Collection& collection) {
+    const int64_t known = covered_, count = collection.rows().count;
+    found_.resize(count);
+    std::vector<int32_t> searched, kept;
+    for (int32_t row = 0; row < count; ++row) {
+      if (!collection.live.has(row)) continue;
+      if (row >= known || found_[row].row < 0 || !collection.live.has(found_[row].row)) {
+        found_[row] = {};
+        searched.push_back(row);
+      } else {
+        kept.push_back(row);
+      }
+    }
+    reach(collection, searched, collection, {});
+    const std::span added(std::ranges::lower_bound(searched, known), searched.end());
+    if (!added.empty() && !kept.empty()) {
+      Collection newcomers(collection.device, collection.dimension, collection.threads);
+      newcomers.append(std::ssize(added), [&](Rows to) {
+        collection.device.combine(collection.rows(), single_lists(added), to, {});
+      });
+      reach(collection, kept, newcomers, added);
+    }
+    covered_ = count;
+  }
+
+  // 1 / max d(x, .)^2 for each row. Where all are the same, the published code divides 0 by 0.
+  std::vector<float> scales() const {
+    std::vector<float> scales;
+    for (const auto [d, row] : found_) scales.push_back(d > 1e-6f ? 1 / (d * d) : 0);
+    return scales;
+  }
+
+ private:
+  struct Found {
+    float distance = -1;
+    int32_t row = -1;
+  };
+
+  // Offers `rows` the rows of `among`, whose own numbers are `names` if there are any. The farthest
+  // from a vector is the nearest to its opposite.
+  void reach(const Collection& collection, std::span<const int32_t> rows, const Collection& among,
+             std::span<const int32_t> names) {
+    constexpr std::size_t kBlock = 3072;
+    for (std::size_t first = 0; first < rows.size(); first += kBlock) {
+      const auto some = rows.subspan(first, std::min(kBlock, rows.size() - first));
+      const Matrix opposite(among.device, std::ssize(some), collection.dimension);
+      among.device.combine(collection.rows(), single_lists(some, -1), opposite.rows(), {});
+      const Nearest nearest = among.nearest(opposite.rows(), 1);
+      for (std::size_t i = 0; i < some.size(); ++i) {
+        const int32_t row = names.empty() ? nearest.rows[i] : names[nearest.rows[i]];
+        const float distance = 2 - nearest.distances[i];
+        if (distance > found_[some[i]].distance) found_[some[i]] = {distance, row};
+      }
     }
   }
-}
+
+  std::vector<Found> found_;
+  int64_t covered_ = 0;
+};
 
 class JaccardRanking final : public Ranking {
  public:
@@ -236,27 +286,16 @@ class KReciprocalReranker final : public Reranker {
 
   int64_t degree() const override { return std::max(settings_.k1, settings_.k2 - 1); }
 
-  void update(const Collection& collection, const Graph&) override {
-    const int64_t count = collection.rows().count, removed = count - collection.live_count;
-    // A removal may take away any row's farthest, while an added row can only be farther.
-    std::vector<float> farthest = removed == removed_ ? farthest_ : std::vector<float>();
-    const int64_t known = std::ssize(farthest);
-    farthest.resize(count);
-    extend(collection, known, farthest);
-    farthest_ = std::move(farthest);
-    removed_ = removed;
-  }
+  void update(const Collection& collection, const Graph&) override { farthest_.update(collection); }
 
   std::unique_ptr<Ranking> rank(const Collection& collection, const Graph& graph,
                                 Rows queries) const override {
     const Collection pool = collection.pooled_with(queries);
     Graph pooled = graph;
     pooled.repair(pool, degree());
-    std::vector<float> scales = farthest_;
-    scales.resize(pool.rows().count);
-    extend(pool, collection.rows().count, scales);
-    // Where all vectors are the same, the published code divides zero by zero.
-    for (float& scale : scales) scale = scale > 1e-6f ? 1 / (scale * scale) : 0;
+    Farthest farthest = farthest_;
+    farthest.update(pool);
+    std::vector<float> scales = farthest.scales();
     Lists encoded = encodings(pool, pooled, settings_, scales);
     return std::make_unique<JaccardRanking>(collection, queries, std::move(encoded),
                                             std::move(scales),
@@ -264,19 +303,8 @@ class KReciprocalReranker final : public Reranker {
   }
 
  private:
-  // `farthest` is right among the first `known` rows; the others, if known is not 0, are all live.
-  static void extend(const Collection& collection, int64_t known, std::span<float> farthest) {
-    const Rows added = collection.rows().slice(known, collection.rows().count - known);
-    reach(added, collection, farthest.subspan(known));
-    if (!known) return;
-    Collection newcomers(collection.device, collection.dimension, collection.threads);
-    newcomers.append(added.count, [&](Rows to) { collection.device.copy(added, to); });
-    reach(collection.rows().slice(0, known), newcomers, farthest);
-  }
-
   const KReciprocal settings_;
-  std::vector<float> farthest_;
-  int64_t removed_ = 0;
+  Farthest farthest_;
 };
 
 }  // namespace

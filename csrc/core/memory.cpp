@@ -31,7 +31,11 @@ double available_bytes() {
     }
   }
   if (double limit; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    available = std::min(available, limit);
+    // The container's page cache would give way, so only its anonymous memory counts as taken.
+    std::string first;
+    double taken = 0;
+    std::ifstream("/sys/fs/cgroup/memory.stat") >> first >> taken;
+    available = std::min(available, limit - (first == "anon" ? taken : 0));
   }
 #endif
   return available;

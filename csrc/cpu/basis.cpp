@@ -18,7 +18,7 @@ Block::Block(int64_t count, int64_t width)
 namespace {
 
 constexpr int64_t kStep = 64, kMostDirections = 512;
-constexpr int64_t kSample = 1024, kHeldOut = 128, kLeastRows = 4096;
+constexpr int64_t kSample = 1024, kHeldOut = 128;
 // The share of the variance that may be left over. On re-identification vectors, past this the rows
 // that must be scored for a top-100 cost more than the narrower scan saves.
 constexpr double kLeftOver = 0.06;
@@ -166,7 +166,7 @@ std::optional<Basis> fit_basis(const Kernels& kernels, int threads, Rows rows,
   // The fewer the rows, the more of a search is scoring, which a basis only adds to.
   const int64_t narrowing = rows.count < 65'536 ? 3 : 2;
   const int64_t steps = std::min(rows.width / narrowing, kMostDirections) / kStep;
-  if (rows.count < kLeastRows || steps < 2) return {};
+  if (rows.count < kLeastBasisRows || steps < 2) return {};
   // Very wide rows gain even from a basis that leaves more over.
   const double tolerated = rows.width >= 4 * kMostDirections ? 2 * kLeftOver : kLeftOver;
   Fitter fitter(kernels, threads, rows, centre, steps * kStep);

@@ -27,6 +27,8 @@ struct Basis {
   float leak;
 };
 
+constexpr int64_t kLeastBasisRows = 4096;
+
 // Fits a sample of `rows`. There is none if they are too few or too evenly spread to gain from it.
 std::optional<Basis> fit_basis(const Kernels& kernels, int threads, Rows rows, const float* centre);
 

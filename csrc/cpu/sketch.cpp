@@ -74,11 +74,11 @@ void PanelSketch::encode_each(int64_t count, CodeLimits limits, Source source, S
     const int64_t some = std::min(batch, count - first);
     for (int64_t i = 0; i < some; ++i) measured[i] = source(first + i, centred[i]);
     if (basis_) {
-      kernels_.dense(Scan::kProduct, centred.rows().slice(0, some), basis_->directions.rows(),
-                     coordinates[0], width);
+      kernels_->dense(Scan::kProduct, centred.rows().slice(0, some), basis_->directions.rows(),
+                      coordinates[0], width);
     }
     for (int64_t i = 0; i < some; ++i) {
-      const Quantised coded = kernels_.quantise(coordinates[i], width, limits, codes.data());
+      const Quantised coded = kernels_->quantise(coordinates[i], width, limits, codes.data());
       const float square = measured[i].square;
       const float outside = basis_ ? square * (1 + basis_->leak) - coded.square : 0;
       sink(first + i,
@@ -88,19 +88,18 @@ void PanelSketch::encode_each(int64_t count, CodeLimits limits, Source source, S
   }
 }
 
-void PanelSketch::refit(Rows rows) {
-  std::vector<float> centre = sample_mean(kernels_, rows);
-  std::optional<Basis> basis = fit_basis(kernels_, threads_, rows, centre.data());
-  const int64_t capacity = round_up(rows.count, kPanel);
-  const int64_t width = basis ? basis->directions.rows().count : rows.width;
-  panels_ = allocate_host(capacity / kPanel * panel_bytes(width), "the index");
-  capacity_ = capacity;
-  count_ = 0;
-  width_ = rows.width;
-  centre_ = std::move(centre);
-  centre_square_ = dot(kernels_, centre_.data(), centre_);
-  basis_ = std::move(basis);
-  fitted_at_ = rows.count;
+void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
+  const bool basis_due = fitted_at_ < kLeastBasisRows && rows.count >= kLeastBasisRows;
+  if (rows.count <= 3 * fitted_at_ && !basis_due) return extend(rows, changed);
+  // It is made aside, so that running out of memory leaves this one whole.
+  PanelSketch fresh(*kernels_, threads_);
+  fresh.width_ = rows.width;
+  fresh.centre_ = sample_mean(*kernels_, rows);
+  fresh.centre_square_ = dot(*kernels_, fresh.centre_.data(), fresh.centre_);
+  fresh.basis_ = fit_basis(*kernels_, threads_, rows, fresh.centre_.data());
+  fresh.fitted_at_ = rows.count;
+  fresh.extend(rows, {});
+  *this = std::move(fresh);
 }
 
 void PanelSketch::reserve(int64_t rows) {
@@ -112,9 +111,8 @@ void PanelSketch::reserve(int64_t rows) {
   capacity_ = capacity;
 }
 
-void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
+void PanelSketch::extend(Rows rows, std::span<const int32_t> changed) {
   count_ = std::min(count_, rows.count);
-  if (rows.count > 3 * fitted_at_) refit(rows);
   reserve(rows.count);
   if (round_up(rows.count, kPanel) > round_up(count_, kPanel)) {
     // The last panel's spare places are read too, though never admitted.
@@ -134,7 +132,7 @@ void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
 
 void PanelSketch::encode_rows(Rows rows, std::span<const int32_t> which) {
   const auto source = [&](int64_t i, float* to) {
-    return kernels_.subtract(rows.slice(which[i], 1).data, centre_.data(), 1, width_, to);
+    return kernels_->subtract(rows.slice(which[i], 1).data, centre_.data(), 1, width_, to);
   };
   encode_each(std::ssize(which), kRowLimits, source, [&](int64_t i, const Coded coded) {
     std::uint8_t* panel = panel_of(which[i]);
@@ -166,11 +164,11 @@ QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) c
     const float* query = scan.queries.slice(first + i, 1).data;
     QueryTerms& terms = encoded.terms[i];
     if (product) {
-      const float overlap = dot(kernels_, query, centre_);
+      const float overlap = dot(*kernels_, query, centre_);
       terms.constant = scan.query_bias[first + i] - overlap;
       terms.along = overlap / std::max(centre_square_, 1e-12f);
     }
-    return kernels_.subtract(query, centre_.data(), product ? terms.along : 1, width_, to);
+    return kernels_->subtract(query, centre_.data(), product ? terms.along : 1, width_, to);
   };
   encode_each(count, kQueryLimits, source, [&](int64_t i, const Coded coded) {
     QueryTerms& terms = encoded.terms[i];
@@ -184,8 +182,8 @@ QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) c
     terms.norm = times * length(coded.norm * (1 + leak) + coded.error, 8 * coded.remainder);
     terms.margin = slack() * (sizes + std::abs(terms.constant)) + 1e-30f;
 
-    const int64_t place = i % kernels_.tile;
-    const int64_t tile = std::min<int64_t>(kernels_.tile, count - (i - place));
+    const int64_t place = i % kernels_->tile;
+    const int64_t tile = std::min<int64_t>(kernels_->tile, count - (i - place));
     interleave(coded.codes, width, place, tile,
                encoded.codes.data() + (i - place) * encoded.bytes_per_query);
   });

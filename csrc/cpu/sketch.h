@@ -27,7 +27,7 @@ struct QueryCodes {
 
 class PanelSketch final : public Sketch {
  public:
-  PanelSketch(const Kernels& kernels, int threads) : kernels_(kernels), threads_(threads) {}
+  PanelSketch(const Kernels& kernels, int threads) : kernels_(&kernels), threads_(threads) {}
 
   void update(Rows rows, std::span<const int32_t> changed) override;
 
@@ -47,14 +47,14 @@ class PanelSketch final : public Sketch {
  private:
   struct Coded;
 
-  void refit(Rows rows);
+  void extend(Rows rows, std::span<const int32_t> changed);
   void reserve(int64_t rows);
   template <class Source, class Sink>
   void encode_each(int64_t count, CodeLimits limits, Source source, Sink sink) const;
   void encode_rows(Rows rows, std::span<const int32_t> which);
 
-  const Kernels& kernels_;
-  const int threads_;
+  const Kernels* kernels_;
+  int threads_;
   Buffer panels_;
   int64_t width_ = 0, count_ = 0, capacity_ = 0;
   std::vector<float> centre_;

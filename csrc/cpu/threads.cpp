@@ -67,7 +67,10 @@ void parallel_ranges(std::int64_t count, double nanoseconds, int threads,
 }
 
 int resolve_threads(int requested) {
-  if (requested < 0) throw InputError("threads must be positive, not " + std::to_string(requested));
+  if (requested < 0 || requested > 1024) {
+    throw InputError("threads must be at most 1024 and not negative, not " +
+                     std::to_string(requested));
+  }
   if (requested > 0) return requested;
 #ifdef __linux__
   cpu_set_t usable;

@@ -41,6 +41,7 @@ def test_the_cosine_takes_any_scale(device, scale):
         (lambda: Index(GOOD, "manhattan"), "'manhattan'"),
         (lambda: Index(GOOD, device="gpu"), "'gpu'"),
         (lambda: Index(GOOD, threads=0), "threads"),
+        (lambda: Index(GOOD, threads=2**29), "at most 1024"),
         (lambda: Index(GOOD).search(np.ones(5)), "5 dimensions and the index has 4"),
         (lambda: Index(GOOD).add(np.ones(5)), "5 dimensions and the index has 4"),
         (lambda: Index(GOOD).search(GOOD, 0), "k must be at least 1"),

@@ -1,6 +1,8 @@
 """An index that has changed equals a fresh one, also under threads and interrupts."""
 
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -128,3 +130,53 @@ def test_ctrl_c_ends_a_long_call_and_leaves_the_index_whole():
         signal.signal(signal.SIGALRM, previous)
     index.remove(np.arange(300, len(vectors)))
     assert_equals_fresh(index, vectors, np.arange(len(vectors)) < 300, END(3, 8, 2))
+
+
+def run_python(code):
+    prelude = "import numpy as np, reidsdk, signal, threading, time\n"
+    prelude += "vectors = np.random.default_rng(0).standard_normal((400_000, 16), np.float32)\n"
+    return subprocess.check_output([sys.executable, "-c", prelude + code], text=True, timeout=120)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_a_long_build_neither_blocks_searches_nor_interrupts_nor_the_exit():
+    printed = run_python("""
+index, end = reidsdk.Index(vectors, threads=1), reidsdk.END(3, 8, 2)
+builder = threading.Thread(target=index.prepare, args=[end], daemon=True)
+builder.start()
+searches = (index.search(vectors[0]) for _ in iter(int, 1))
+threading.Thread(target=all, args=[searches], daemon=True).start()
+time.sleep(0.2)
+print(index.search(vectors[5], 1).indices[0, 0])
+for handler in (signal.default_int_handler, lambda *_: index.search(vectors[0])):
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        index.search(vectors[0], rerank=end)
+    except (KeyboardInterrupt, reidsdk.ReidError) as error:
+        print(type(error).__name__)
+print(builder.is_alive())
+""")
+    assert printed.split() == ["5", "KeyboardInterrupt", "InputError", "True"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_add_that_runs_out_of_memory_loses_nothing():
+    printed = run_python("""
+import resource
+outcomes = set()
+for spare in range(4, 64):
+    index = reidsdk.Index(vectors[:2000], threads=1)
+    expected = index.search(vectors[:20]).indices
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare * 2**20, -1))
+    try:
+        index.add(vectors)
+    except MemoryError:
+        pass
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    whole = len(index) > 2000 or (index.search(vectors[:20]).indices == expected).all()
+    outcomes.add((len(index), bool(whole)))
+print(sorted(outcomes))
+""")
+    assert printed.strip() == "[(2000, True), (402000, True)]"

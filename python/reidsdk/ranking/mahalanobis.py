@@ -96,7 +96,8 @@ def _principal_axes(centred: Floats, rank: int) -> Floats:
         for _ in range(4):
             basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
     inside = centred @ basis
-    return basis @ np.linalg.eigh(inside.T @ inside)[1][:, -rank:]
+    axes: Floats = basis @ np.linalg.eigh(inside.T @ inside)[1][:, -rank:]
+    return axes
 
 
 def _person_sums(points: Floats, person: NDArray[np.intp], counts: NDArray[np.intp]) -> Floats:
