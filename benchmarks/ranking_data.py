@@ -29,16 +29,16 @@ def generated(kind: str, queries: int, rows: int, dimension: int) -> Split:
 
     noise       every value independent
     people      20 pictures around each centre, spread evenly over all the dimensions
-    network     the same within 96 directions, and 3 % of the variance outside them
+    low-rank    the same within 96 directions, and 3 % of the variance outside them
     duplicates  copies of three vectors
     near-ties   those copies, moved by one part in 10,000
     """
     rng, count = np.random.default_rng(0), queries + rows
-    inner = min(96, dimension) if kind == "network" else dimension
+    inner = min(96, dimension) if kind == "low-rank" else dimension
     people = 3 if kind in ("duplicates", "near-ties") else max(rows // 20, 1)
     spread = {"duplicates": 0, "near-ties": 1e-4}.get(kind, 0.7)
     centres = rng.standard_normal((people, inner), np.float32) * (kind != "noise")
-    directions = rng.standard_normal((inner, dimension), np.float32) if kind == "network" else None
+    directions = rng.standard_normal((inner, dimension), np.float32) if kind == "low-rank" else None
     ids, cameras = rng.integers(0, people, count), rng.integers(0, 6, count)
     vectors = np.empty((count, dimension), np.float32)
     for first in range(0, count, 1024):

@@ -52,7 +52,9 @@ def batches(real: list[Split], threads: int) -> None:
     for split in real:
         compare(split, (10, 100), threads)
     shapes = [(2000, 1000, 512), (1000, 100_000, 128), (500, 100_000, 512), (500, 20_000, 2048)]
-    for split in grid(("network", "people"), [*shapes, (500, 10_000, 7680), (200, 1_000_000, 512)]):
+    for split in grid(
+        ("low-rank", "people"), [*shapes, (500, 10_000, 7680), (200, 1_000_000, 512)]
+    ):
         compare(split, (10, 100), threads)
 
 
@@ -60,7 +62,7 @@ def single_queries(real: list[Split], threads: int) -> None:
     for split in real:
         compare(split._replace(queries=split.queries[:1]), (10,), threads)
     shapes = [(1, 100_000, 128), (1, 100_000, 960), (1, 1_000_000, 128), (1, 1_000_000, 512)]
-    for split in grid(("network", "people"), shapes):
+    for split in grid(("low-rank", "people"), shapes):
         compare(split, (10,), threads)
 
 

@@ -1,5 +1,5 @@
-// A few directions that hold nearly all of a table's variance. A network's vectors usually have
-// them, and a sketch of their coordinates is several times narrower than one of the rows.
+// A few directions that hold nearly all of a table's variance. Where there are such, a sketch of
+// the rows' coordinates in them is several times narrower than one of the rows.
 #pragma once
 
 #include <optional>
