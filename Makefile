@@ -30,7 +30,7 @@ build/tools: | $(BIN)/python
 
 # `make build/extra-NAME` adds one of pyproject.toml's extras.
 build/extra-%: pyproject.toml | build/installed
-	$(PIP) '.[$*]' -Cbuild-dir=build/wheel --no-build-isolation
+	$(PIP) '.[$*]' -Cbuild-dir=build/wheel -Ccmake.define.REIDSDK_WERROR=ON --no-build-isolation
 	touch $@
 
 # TensorRT's Python bindings without its libraries, to check the names that the SDK uses.
