@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
 from reidsdk.errors import InputError
 from reidsdk.files import replacing
 
@@ -52,6 +53,7 @@ def command(
         raise InputError(f"the output is {output}, the source itself; give another name")
 
     checks = {}
+    unreadable: dict[Path, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
         # An exported model keeps its card, and changing its precision needs no PyTorch.
         if model.suffix.lower() != ".onnx" or data or compact or not metric:
@@ -79,6 +81,7 @@ def command(
                     crops=crops,
                     max_loss=DEFAULT_MAX_LOSS if max_loss is None else max_loss,
                     progress=bar,
+                    on_unreadable=unreadable.__setitem__,
                 )
         elif model != output:
             if (found := read_card(model).precision) != "fp32":
@@ -89,9 +92,11 @@ def command(
     card = read_card(output)
     if as_json:
         against = {name: asdict(agreement) for name, agreement in checks.items()}
-        print_json({"output": output, "card": card.summary(), "agreement": against})
-        return
-    megabytes = output.stat().st_size / 1e6
-    print(f"Wrote {printable(output)}: {precision}, {card.dimension} values, {megabytes:.1f} MB.")
-    for name, agreement in checks.items():
-        print(f"Against {name}, {agreement}.")
+        result = {"output": output, "card": card.summary(), "agreement": against}
+        print_json(result | {"unreadable": unreadable_as_json(unreadable)})
+    else:
+        size = f"{output.stat().st_size / 1e6:.1f} MB"
+        print(f"Wrote {printable(output)}: {precision}, {card.dimension} values, {size}.")
+        for name, agreement in checks.items():
+            print(f"Against {name}, {agreement}.")
+    exit_if_unreadable(unreadable)

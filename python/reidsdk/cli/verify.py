@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
 
 
 def command(
@@ -29,15 +30,20 @@ def command(
     from reidsdk.embedding.model_file import STARTER
 
     checks = []
-    for check in verify(path or STARTER, folder, model=model, gpu=gpu):
+    unreadable: dict[Path, str] = {}
+    for check in verify(
+        path or STARTER, folder, model=model, gpu=gpu, on_unreadable=unreadable.__setitem__
+    ):
         checks.append(check)
         if not json:
             print(f"{check.stage:<8} {check.on:<17} {check.status:<8} {check.detail}", flush=True)
     wrong = [f"{check.stage} on {check.on}" for check in checks if check.wrong]
     skipped = sum(check.status == "skipped" for check in checks)
     if json:
-        print_json({"ok": not wrong, "checks": [asdict(check) for check in checks]})
+        result = {"ok": not wrong, "checks": [asdict(check) for check in checks]}
+        print_json(result | {"unreadable": unreadable_as_json(unreadable)})
     if wrong:
         sys.exit(f"error: these stages are wrong: {', '.join(wrong)}")
     if not json:
         print(f"{len(checks) - skipped} checks agree; {skipped} could not run on this machine.")
+    exit_if_unreadable(unreadable)

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from reidsdk.deploy.agreement import Agreement, compare
-from reidsdk.deploy.crops import choose_pictures
+from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops
 from reidsdk.embedding.model_file import read_card
@@ -50,12 +50,14 @@ def convert(
     crops: str | os.PathLike[str] | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
     progress: Callable[[int, int], None] | None = None,
+    on_unreadable: OnUnreadable = None,
 ) -> Agreement:
     """Writes `source` at a lower precision, and returns how well the two models agree.
 
     Half of the crops drawn from the folder `crops` calibrate the model, and the other half judge
     it. If its `Agreement.loss` is over `max_loss`, nothing is written. INT8 needs `crops` and a
-    `target`; FP16 makes do with the package's samples.
+    `target`; FP16 makes do with the package's samples. An unreadable crop raises, unless
+    `on_unreadable` takes its path and the reason.
     """
     check_request(precision, target, crops)
     if precision == "fp32":
@@ -72,7 +74,7 @@ def convert(
     from reidsdk.deploy.quantize import to_int8
     from reidsdk.embedding.onnx_package import load_model, with_card
 
-    paths = choose_pictures(crops, _MOST_CROPS[precision], FEWEST_CROPS)
+    paths = choose_pictures(crops, _MOST_CROPS[precision], FEWEST_CROPS, on_unreadable)
     calibration, held_out = np.array_split(load_crops(paths, card.height, card.width), 2)
     total = len(calibration) + 2 * len(held_out)
 

@@ -20,7 +20,7 @@ from PIL import Image
 from reidsdk import _core
 from reidsdk.card import ModelCard
 from reidsdk.deploy.agreement import compare
-from reidsdk.deploy.crops import choose_pictures
+from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.deploy.engine import build_engine
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops
@@ -59,17 +59,19 @@ def verify(
     *,
     model: str | os.PathLike[str] | None = None,
     gpu: int = 0,
+    on_unreadable: OnUnreadable = None,
 ) -> Iterator[Check]:
     """Checks a model or an engine on crops from `folder`, by default the package's samples.
 
     An engine is compared with `model`, by default the file that it was built from. A model is
-    also built into a temporary engine, where there are TensorRT and a GPU.
+    also built into a temporary engine, where there are TensorRT and a GPU. An unreadable crop
+    raises, unless `on_unreadable` takes its path and the reason.
     """
     engine = Path(path) if is_engine(path) else None
     if model is not None and engine is None:
         raise InputError(f"--model names an engine's model, and {path} is no engine; leave it out")
     source = _model_of(engine, model) if engine else Path(path)
-    pictures = choose_pictures(folder, _MOST_CROPS, 1)
+    pictures = choose_pictures(folder, _MOST_CROPS, 1, on_unreadable)
     with ExitStack() as opened:
         cpu = opened.enter_context(Embedder(source))
         card, cuda = cpu.card, f"cuda:{gpu}"
