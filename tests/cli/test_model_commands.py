@@ -19,3 +19,23 @@ def test_too_few_readable_crops_are_refused(run):
         path.write_text("no picture")
     assert "only 31 of the 50 pictures" in run(f"{FP16} gallery").error()
     assert not Path("half.onnx").exists()
+
+
+def test_the_word_starter_names_the_starter_model(run):
+    assert run("info starter --json").json()["model"] == run("info --json").json()["model"]
+    search = "search queries/person-01 gallery/person-02 --json"
+    assert run(search, "--model", "starter").json() == run(search).json()
+    assert run("verify starter queries/person-01").status == 0
+
+
+def test_a_file_named_starter_is_not_passed_over(run):
+    Path("starter").write_text("no model")
+    assert "not a whole ONNX model" in run("embed queries -o a.npz --model starter").error()
+
+
+@pytest.mark.parametrize("line", ["info", "embed queries -o a.npz --model"])
+@pytest.mark.parametrize("path", ["run", "run/model.safetensors"])
+def test_a_run_given_as_a_model_is_sent_to_export(run, line, path):
+    Path("run").mkdir()
+    Path("run/model.safetensors").write_bytes(b"weights")
+    assert f"reidsdk export {Path(path)} -o" in run(line, path).error()

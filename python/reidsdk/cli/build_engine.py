@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli.options import none_if_starter
 
 
 def command(
@@ -39,7 +40,7 @@ def command(
     from reidsdk.deploy.engine import build_engine
     from reidsdk.embedding.model_file import STARTER
 
-    model = model or STARTER
+    model = none_if_starter(model) or STARTER
     output = output or Path(model.stem + (".plan" if bare else ".engine"))
     with progress_bar("Building") as progress:
         header = build_engine(

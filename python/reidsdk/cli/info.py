@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.cli.options import none_if_starter
 from reidsdk.cli.tables import print_table
 from reidsdk.errors import DeviceError, InputError
 
@@ -56,11 +57,14 @@ def _installation() -> dict[str, dict[str, Any]]:
 
 
 def _describe(path: Path) -> dict[str, dict[str, Any]]:
-    from reidsdk.embedding.model_file import read_card
+    from reidsdk.embedding.model_file import STARTER, read_card, refuse_checkpoint
     from reidsdk.embedding.tensorrt_file import is_engine, read_engine
 
     if not path.exists():
+        if none_if_starter(path) is None:
+            return _describe(STARTER)
         raise InputError(f"{path}: no such file or folder")
+    refuse_checkpoint(path)
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (".csv", ".tsv", ".txt"):
         from reidsdk.datasets import read_dataset
@@ -89,7 +93,7 @@ def _describe(path: Path) -> dict[str, dict[str, Any]]:
             facts = {"pictures": len(gallery), "cameras": list(gallery.cameras())}
             made_by = {"model": gallery.model_name, "fingerprint": gallery.fingerprint}
             return {"gallery": facts | made_by | {"dimension": gallery.dimension}}
-    if suffix not in (".onnx", ".safetensors"):
+    if suffix != ".onnx":
         raise InputError(f"{path}: not an .onnx model, an engine, a gallery file or a data set")
     return {"model": {"path": path} | read_card(path).summary()}
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
+from reidsdk.cli.options import exit_if_unreadable, none_if_starter, unreadable_as_json
 
 
 def command(
@@ -29,10 +29,11 @@ def command(
     from reidsdk.deploy.verify import verify
     from reidsdk.embedding.model_file import STARTER
 
+    checked = none_if_starter(path) or STARTER
     checks = []
     unreadable: dict[Path, str] = {}
     for check in verify(
-        path or STARTER, folder, model=model, gpu=gpu, on_unreadable=unreadable.__setitem__
+        checked, folder, model=model, gpu=gpu, on_unreadable=unreadable.__setitem__
     ):
         checks.append(check)
         if not json:

@@ -50,6 +50,16 @@ def write_card(path: str | os.PathLike[str], card: ModelCard) -> None:
             file.write(_field(_METADATA, entry))
 
 
+def refuse_checkpoint(path: Path) -> None:
+    """Says what to do with a training run or its checkpoint, given in place of a model."""
+    checkpoint = path if path.suffix.lower() == ".safetensors" else path / "model.safetensors"
+    if os.path.isfile(checkpoint):  # noqa: PTH113 (Path.is_file can raise)
+        raise ModelError(
+            f"{path}: a checkpoint has no model card yet; make a model of it with "
+            f"`reidsdk export {path} -o model.onnx`"
+        )
+
+
 def card_entries(card: ModelCard, graph: bytes | memoryview) -> dict[str, str]:
     """The metadata of a model with this serialised graph."""
     return {CHECKSUM_KEY: _checksum(graph), METADATA_KEY: card.to_json()}
@@ -87,8 +97,10 @@ def _read_parts(path: str | os.PathLike[str]) -> list[_Part]:
             parts.append(part)
         _graph(parts)
     except OSError as error:
+        refuse_checkpoint(Path(path))
         raise ModelError(f"{path}: {error.strerror}") from error
     except (IndexError, StopIteration, ValueError) as error:
+        refuse_checkpoint(Path(path))
         raise ModelError(
             f"{path}: not a whole ONNX model; copy it again, or if it is a checkpoint, "
             "run `reidsdk export` on it"
