@@ -43,11 +43,13 @@ def command(
     """Put a folder's pictures in a gallery file. Run it again to resume, or to take in changes."""
     from reidsdk.embedding import Embedder
     from reidsdk.gallery import Gallery
-    from reidsdk.gallery.indexing import Naming, index_folder
+    from reidsdk.gallery.indexing import Naming, check_folder, index_folder
 
     naming = Naming(tuple(filter(None, subfolders.split("/"))), pattern, camera)
     if not folder.is_dir():
         raise ImageError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
+    if not output.exists():  # A refused run must leave no empty gallery, which matches nobody.
+        check_folder(folder, naming)
     with (
         Embedder(model, device=device, threads=threads) as embedder,
         Gallery(output, embedder, threads=threads) as gallery,

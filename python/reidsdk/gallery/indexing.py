@@ -39,10 +39,10 @@ class Naming:
         try:
             groups = list(re.compile(self.pattern or "").groupindex)
         except re.error as error:
-            raise InputError(f"the pattern {self.pattern!r} is not valid: {error}") from error
+            raise InputError(f"the pattern '{self.pattern}' is not valid: {error}") from error
         if self.pattern is not None and not (groups and set(groups) <= {*_LABELS, "time"}):
             raise InputError(
-                f"the pattern {self.pattern!r} must name its groups person, camera, track or time, "
+                f"the pattern '{self.pattern}' must name its groups person, camera, track or time, "
                 r"as in '(?P<person>\d+)_c(?P<camera>\d+)'"
             )
         if not set(self.subfolders) <= set(_LABELS):
@@ -62,7 +62,10 @@ class Naming:
         found = dict(zip(self.subfolders, folders, strict=False))
         if self.pattern is not None:
             if not (match := re.search(self.pattern, relative)):
-                raise InputError(f"{entry.key}: it does not match the pattern {self.pattern!r}")
+                raise InputError(
+                    f"{entry.key}: it does not match the pattern '{self.pattern}'; rename or move "
+                    "it, or widen the pattern"
+                )
             found |= {name: text for name, text in match.groupdict().items() if text}
         if self.camera is not None:
             found["camera"] = self.camera
@@ -108,9 +111,7 @@ def index_folder(
         )
     root = Path(folder).resolve()
     prefix = os.path.join(root, "")  # noqa: PTH118 (Path drops the separator)
-    paths = find_images(root)
-    if not paths:  # An empty mount point must not empty the gallery.
-        raise ImageError(f"{folder}: holds no pictures")
+    paths = _pictures(root)
     known = {entry.key: entry for entry in gallery.entries() if entry.key.startswith(prefix)}
     naming = naming or Naming()
     unreadable: dict[Path, str] = {}
@@ -162,6 +163,21 @@ def index_folder(
         removed=0 if keep_missing else gallery.remove(gone),
         unreadable=unreadable,
     )
+
+
+def check_folder(folder: str | os.PathLike[str], naming: Naming) -> None:
+    """Raises on a folder that `index_folder` would refuse, without needing a gallery."""
+    root = Path(folder).resolve()
+    for path in _pictures(root):
+        naming.label(
+            Entry(str(path), None, None, 0.0, None, None), path.relative_to(root).as_posix()
+        )
+
+
+def _pictures(root: Path) -> list[Path]:
+    if not (paths := find_images(root)):  # An empty mount point must not empty the gallery.
+        raise ImageError(f"{root}: holds no pictures")
+    return paths
 
 
 def _add(
