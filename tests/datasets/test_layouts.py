@@ -145,3 +145,10 @@ def test_the_samples_are_a_small_data_set(tmp_path):
     assert (len(data.query), len(data.gallery)) == (10, 50)
     assert {crop.person for crop in data.query} == {crop.person for crop in data.gallery}
     assert sum(path.stat().st_size for path in find_images(SAMPLES)) < 300_000
+
+
+def test_a_stray_picture_in_cuhk01_is_the_one_named(tmp_path):
+    for name in ("0001001.png", "0001002.png", "matches.png"):
+        (tmp_path / name).touch()
+    with pytest.raises(DatasetError, match=r"matches\.png: the other pictures are CUHK01's"):
+        read_dataset(tmp_path)

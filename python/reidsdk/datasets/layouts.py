@@ -62,7 +62,13 @@ def _read_folder(root: Path, seed: int) -> Dataset:
     if len(folders) == 1 and folders[0] not in unlabelled and all(p.parent != root for p in paths):
         # Archives unpack into a folder of their own: CUHK01/campus, msmt17/MSMT17_V1.
         return _read_folder(folders[0], seed)
-    if paths and all(p.parent == root and _CUHK01_NAME.fullmatch(p.name) for p in paths):
+    strays = [p for p in paths if not (p.parent == root and _CUHK01_NAME.fullmatch(p.name))]
+    if 2 * len(strays) < len(paths):
+        if strays:
+            raise DatasetError(
+                f"{strays[0]}: the other pictures are CUHK01's, named like 0001001.png in one "
+                "folder, and this is not; move it out"
+            )
         return _read_cuhk01(paths, seed)
     return _named_by_style(name, _label(root, paths), (), ())
 
