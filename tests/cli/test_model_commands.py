@@ -39,3 +39,10 @@ def test_a_run_given_as_a_model_is_sent_to_export(run, line, path):
     Path("run").mkdir()
     Path("run/model.safetensors").write_bytes(b"weights")
     assert f"reidsdk export {Path(path)} -o" in run(line, path).error()
+
+
+def test_a_missing_threshold_is_told_beside_those_held(run):
+    search = "search queries gallery -m small.onnx --false-match-rate 0.01"
+    assert "(it has none); give the model file that holds one" in run(search).error()
+    assert run("threshold gallery -m small.onnx --gallery-size 5 --rate 0.9").status == 0
+    assert "(it has 0.9 at 5)" in run(search).error()

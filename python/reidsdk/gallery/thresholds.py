@@ -163,9 +163,14 @@ def threshold_for(
         and each.false_match_rate * max(1, gallery_size / each.gallery_size) <= false_match_rate
     ]
     if not fitting:
+        held = ", ".join(
+            f"{each.false_match_rate:g} at {each.gallery_size:,}{' pooled' * each.pooled}"
+            for each in card.thresholds
+        )
         raise InputError(
             f"the model {card.name!r} has no threshold for a false-match rate of "
-            f"{false_match_rate:g} in a gallery of {gallery_size:,}; fit one on crops from your "
+            f"{false_match_rate:g} in a gallery of {gallery_size:,} (it has {held or 'none'}); "
+            "give the model file that holds one, or fit one on crops from your "
             f"cameras: reidsdk threshold DATA --rate {false_match_rate:g} --gallery-size "
             f"{max(1, gallery_size)}{' --pooled' * pooled}"
         )
