@@ -12,10 +12,60 @@
 #include "reidsdk/interrupt.h"
 
 #ifdef __linux__
+#include <pthread.h>
 #include <sched.h>
 #endif
 
 namespace reidsdk {
+namespace {
+
+// Threads that are joined when it goes.
+//
+// Linux often queues a new thread behind its busy parent, for milliseconds, while other processors
+// idle. So each is barred from its parent's processor until it runs.
+class Team {
+ public:
+  ~Team() {
+    for (auto& member : members_) member.join();
+  }
+
+  void start(std::int64_t count, const std::function<void()>& work) {
+    members_.reserve(count);
+#ifdef __linux__
+    const int here = sched_getcpu();
+    const bool place = here >= 0 && sched_getaffinity(0, sizeof usable_, &usable_) == 0 &&
+                       count < CPU_COUNT(&usable_);
+    cpu_set_t elsewhere = usable_;
+    if (place) CPU_CLR(here, &elsewhere);
+#endif
+    for (std::int64_t i = 0; i < count; ++i) {
+      try {
+        members_.emplace_back([=, this] {
+          while (placed_ <= i) std::this_thread::yield();
+#ifdef __linux__
+          if (place) sched_setaffinity(0, sizeof usable_, &usable_);
+#endif
+          work();
+        });
+      } catch (const std::system_error&) {
+        return;  // the system has no more threads to give; those that started do all the work
+      }
+#ifdef __linux__
+      if (place) pthread_setaffinity_np(members_[i].native_handle(), sizeof elsewhere, &elsewhere);
+#endif
+      ++placed_;
+    }
+  }
+
+ private:
+  std::vector<std::thread> members_;
+  std::atomic<std::int64_t> placed_{0};
+#ifdef __linux__
+  cpu_set_t usable_{};
+#endif
+};
+
+}  // namespace
 
 void parallel_for(std::int64_t count, int threads, const std::function<void(std::int64_t)>& task) {
   std::atomic<std::int64_t> next{0};
@@ -31,20 +81,11 @@ void parallel_for(std::int64_t count, int threads, const std::function<void(std:
       if (!failed.exchange(true)) failure = std::current_exception();
     }
   };
-  {
-    struct Team {
-      std::vector<std::thread> members;
-      ~Team() {
-        for (auto& member : members) member.join();
-      }
-    } team;
-    try {
-      for (std::int64_t i = 1; i < std::min<std::int64_t>(threads, count); ++i) {
-        team.members.emplace_back(work);
-      }
-    } catch (const std::system_error&) {
-      // The system has no more threads to give; those that started do all the work.
-    }
+  if (const std::int64_t others = std::min<std::int64_t>(threads, count) - 1; others > 0) {
+    Team team;
+    team.start(others, work);
+    work();
+  } else {
     work();
   }
   if (failure) std::rethrow_exception(failure);
