@@ -16,7 +16,7 @@ from PIL import Image
 from reidsdk import _core
 from reidsdk.card import ModelCard
 from reidsdk.devices import gpu_number
-from reidsdk.embedding.backend import Backend, on_gpu
+from reidsdk.embedding.backend import Backend, FrameBackend, on_gpu
 from reidsdk.embedding.batches import Batch, crop_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
 from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
@@ -149,10 +149,9 @@ class Embedder:
         or wholly outside keeps its row, as zeros. On a GPU, `frame` may be a DLPack CUDA array.
         """
         backend, edges = self._running(), as_edges(boxes, box_format)
-        run_boxes = getattr(backend, "run_boxes", None)
         if not on_gpu(frame):
             frame, color = rgb_view(frame, color, "the frame"), "rgb"
-        elif run_boxes is None:
+        elif not isinstance(backend, FrameBackend):
             raise DeviceError(
                 "the frame is on a GPU and this Embedder is on the CPU; open it with "
                 "device='cuda', or copy the frame to the host"
@@ -160,8 +159,8 @@ class Embedder:
         check_color(color)
         if not len(edges):
             return BoxVectors(np.empty((0, self.card.dimension), np.float32), np.empty(0, bool))
-        if run_boxes:
-            vectors, valid = run_boxes(frame, edges, color == "bgr")
+        if isinstance(backend, FrameBackend):
+            vectors, valid = backend.run_boxes(frame, edges, color == "bgr")
             vectors[~valid] = 0
             self._check(vectors, len(edges), valid)
             return BoxVectors(vectors, valid)
