@@ -25,12 +25,12 @@ from PIL import Image
 
 import reidsdk
 from reidsdk import _core
-from reidsdk.card import INPUT_NAME
 from reidsdk.datasets import SAMPLES, Dataset, read_dataset
 from reidsdk.deploy.precision import convert
+from reidsdk.embedding.backends.onnx_runtime import onnxruntime
 from reidsdk.embedding.images import find_images, load_crops, read_image
-from reidsdk.embedding.model_file import STARTER
-from reidsdk.embedding.onnx_runtime import onnxruntime
+from reidsdk.models.card import INPUT_NAME
+from reidsdk.models.onnx_file import STARTER
 
 PARTS = ("resize", "runtime", "pytorch", "accuracy", "memory")
 CORES = len(os.sched_getaffinity(0))

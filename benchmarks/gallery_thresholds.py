@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import Embedder, Gallery, ModelCard
+from reidsdk.calibration.thresholds import calibration_crops
 from reidsdk.datasets import read_dataset
-from reidsdk.evaluation.vectors import embed_paths
+from reidsdk.embedding.vectors import embed_paths
 from reidsdk.gallery import measure_scores
-from reidsdk.gallery.thresholds import calibration_crops
 
 SIZES, RATES, FOLDS = (100, 1000, 5000), (0.001, 0.01, 0.05, 0.1), 5
 

@@ -13,8 +13,8 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME
-from reidsdk.embedding.onnx_runtime import onnxruntime, session_options
+from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 from stand_in_driver import Driver
 
 RTX_ONLY = {"ComputeCapability", "num_compute_capabilities", "set_compute_capability"}

@@ -14,9 +14,14 @@ LAYERS = [
     {"cli", "integrations"},
     {"deploy"},
     {"training"},
-    {"gallery", "evaluation"},
+    {"people"},
+    {"gallery"},
+    {"video", "evaluation"},
+    {"reports"},
+    {"calibration"},
     {"embedding", "ranking", "datasets"},
-    {"card", "_core", "devices", "files", "folders"},
+    {"models"},
+    {"_core", "devices", "extras", "files", "folders", "formats", "labels", "progress"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME, ModelCard
-from reidsdk.embedding.onnx_package import with_card
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from reidsdk.models.onnx_package import with_card
 
 
 def tiny_model(path, *, height=32, width=16, dimension=24, seed=0, **card_fields):

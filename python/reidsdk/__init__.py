@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from reidsdk.card import ModelCard
     from reidsdk.embedding import Embedder
     from reidsdk.errors import ReidError
     from reidsdk.evaluation import Report, evaluate
-    from reidsdk.gallery import Gallery, Identities
+    from reidsdk.gallery import Gallery
+    from reidsdk.models.card import ModelCard
+    from reidsdk.people import Identities
     from reidsdk.ranking import END, Index, KReciprocal, Mahalanobis, Matches
 
 __all__ = [
@@ -28,11 +29,12 @@ __all__ = [
 
 # Names load on first use: NumPy and ONNX Runtime take time and start threads when imported.
 _HOMES = {
-    "card": ("ModelCard",),
+    "models.card": ("ModelCard",),
     "embedding": ("Embedder",),
     "errors": ("ReidError",),
     "evaluation": ("Report", "evaluate"),
-    "gallery": ("Gallery", "Identities"),
+    "gallery": ("Gallery",),
+    "people": ("Identities",),
     "ranking": ("END", "Index", "KReciprocal", "Mahalanobis", "Matches"),
 }
 

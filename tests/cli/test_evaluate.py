@@ -108,7 +108,7 @@ def test_distractors_bad_files_and_queries_with_no_match(run):
 
 def test_a_second_run_embeds_nothing(run, monkeypatch):
     first = run(f"{EVALUATE} . --vectors kept.npz")
-    monkeypatch.setattr("reidsdk.embedding.onnx_runtime.OnnxRuntimeBackend.run", None)
+    monkeypatch.setattr("reidsdk.embedding.backends.onnx_runtime.OnnxRuntimeBackend.run", None)
     assert run(f"{EVALUATE} . --vectors kept.npz") == first
     assert "Rank-1" in first.out
 

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from reidsdk import END, Embedder, Gallery, Index, KReciprocal
-from reidsdk.card import Threshold
-from reidsdk.cli.tables import write_csv
-from reidsdk.evaluation.sheet import MAX_MATCHES, MAX_QUERIES, Tile, write_sheet
 from reidsdk.folders import find_images
+from reidsdk.models.card import Threshold
+from reidsdk.reports.sheet import MAX_MATCHES, MAX_QUERIES, Tile, write_sheet
+from reidsdk.reports.tables import write_csv
 from tiny_model import tiny_model
 
 QUERY = "queries/person-03/frame-775.jpg"

@@ -11,14 +11,14 @@ import onnx
 import pytest
 
 import stand_in_tensorrt
-from reidsdk.card import ModelCard
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.engine import build_engine
 from reidsdk.deploy.precision import convert
-from reidsdk.embedding.model_file import STARTER, read_card, write_card
-from reidsdk.embedding.onnx_package import with_card
-from reidsdk.embedding.tensorrt_file import read_engine
 from reidsdk.errors import DeviceError, InputError, ModelError
+from reidsdk.models.card import ModelCard
+from reidsdk.models.engine_file import read_engine
+from reidsdk.models.onnx_file import STARTER, read_card, write_card
+from reidsdk.models.onnx_package import with_card
 from tiny_model import tiny_model
 
 

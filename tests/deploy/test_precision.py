@@ -9,18 +9,18 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from reidsdk import Embedder
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
 from reidsdk.deploy.crops import choose_pictures
 from reidsdk.deploy.graph import Graph
 from reidsdk.deploy.integer_forms import to_integer_forms
 from reidsdk.deploy.precision import convert
+from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
 from reidsdk.embedding.images import load_crops
-from reidsdk.embedding.model_file import STARTER, read_card
-from reidsdk.embedding.onnx_package import with_card
-from reidsdk.embedding.onnx_runtime import onnxruntime, session_options
 from reidsdk.errors import ImageError, InputError, ModelError
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.onnx_package import with_card
 from tiny_model import tiny_model
 
 PICTURES = choose_pictures(None, 100, 1)

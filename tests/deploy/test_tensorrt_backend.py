@@ -13,8 +13,8 @@ import pytest
 import stand_in_tensorrt
 from reidsdk import Embedder, _core
 from reidsdk.deploy.engine import build_engine
-from reidsdk.embedding.tensorrt_file import read_engine
 from reidsdk.errors import DeviceError, ModelError, ResourceError
+from reidsdk.models.engine_file import read_engine
 from tiny_model import tiny_model
 
 CROPS = np.random.default_rng(0).integers(0, 256, (37, 32, 16, 3), np.uint8)

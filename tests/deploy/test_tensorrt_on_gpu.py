@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from reidsdk import Embedder
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.deploy.agreement import compare
 from reidsdk.deploy.engine import build_engine
-from reidsdk.embedding.tensorrt_file import EngineHeader, Platform, write_engine
-from reidsdk.embedding.tensorrt_gpu import Gpu, call
-from reidsdk.embedding.tensorrt_library import load_library
+from reidsdk.embedding.backends.tensorrt_gpu import Gpu, call
+from reidsdk.embedding.backends.tensorrt_library import load_library
 from reidsdk.errors import DeviceError
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
+from reidsdk.models.engine_file import EngineHeader, Platform, write_engine
 from tiny_model import tiny_model
 
 CROPS = np.random.default_rng(0).integers(0, 256, (200, 32, 16, 3), np.uint8)
@@ -75,7 +75,7 @@ def engine(request, cuda, cpu):
             runtime = SimpleNamespace(deserialize_cuda_engine=lambda plan: loaded)
             trt = SimpleNamespace(Runtime=lambda logger: runtime)
             library = SimpleNamespace(trt=trt, logger=None, platform=lambda gpu: anywhere)
-            patch.setattr("reidsdk.embedding.tensorrt.load_library", lambda name: library)
+            patch.setattr("reidsdk.embedding.backends.tensorrt.load_library", lambda name: library)
         with Embedder(path) as embedder:
             yield embedder
 

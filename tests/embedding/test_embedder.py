@@ -16,8 +16,8 @@ from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
 from reidsdk import Embedder
-from reidsdk.embedding.model_file import read_card, write_card
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
+from reidsdk.models.onnx_file import read_card, write_card
 from tiny_model import tiny_model
 
 FRAME = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(10, 0).repeat(10, 1)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from reidsdk import Embedder, _core
-from reidsdk.embedding.onnx_runtime import onnxruntime
+from reidsdk.embedding.backends.onnx_runtime import onnxruntime
 from reidsdk.errors import DeviceError
 from tiny_model import tiny_model
 

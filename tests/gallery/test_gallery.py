@@ -7,9 +7,9 @@ import pytest
 
 from gallery_support import card, keys, vectors
 from reidsdk import END, Gallery, Index, KReciprocal
-from reidsdk.card import Threshold
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.gallery import Entry
+from reidsdk.models.card import Threshold
 
 RERANKS = [None, END(2, 3, 1), END(2, 3, 1, pool_queries=True), KReciprocal(6, 2), "auto"]
 ROWS, QUERIES = vectors(300), vectors(7, seed=1)

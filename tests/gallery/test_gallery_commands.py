@@ -10,13 +10,13 @@ import pytest
 from PIL import Image
 
 from reidsdk import Embedder, Gallery
-from reidsdk.card import Threshold
 from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
-from reidsdk.embedding.model_file import STARTER, read_card
-from reidsdk.embedding.tensorrt_file import EngineHeader, Platform, read_engine, write_engine
 from reidsdk.errors import InputError
 from reidsdk.gallery import indexing, store_threshold
+from reidsdk.models.card import Threshold
+from reidsdk.models.engine_file import EngineHeader, Platform, read_engine, write_engine
+from reidsdk.models.onnx_file import STARTER, read_card
 from tiny_model import tiny_model
 
 MODEL = ("--model", "tiny.onnx", "--threads", "1")

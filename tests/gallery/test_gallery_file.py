@@ -16,7 +16,7 @@ import pytest
 from gallery_support import bytes_in, card, has_trace, keys, vectors
 from reidsdk import END, Gallery, Index
 from reidsdk.errors import GalleryError, InputError
-from reidsdk.gallery.mirror import Mirror
+from reidsdk.gallery.storage.mirror import Mirror
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, limits and signals")
@@ -295,7 +295,7 @@ def test_a_file_gives_the_same_hits_on_every_device(path, device, rerank):
 
 
 def test_a_gallery_too_large_for_one_batch_opens_whole(path, monkeypatch):
-    monkeypatch.setattr("reidsdk.gallery.mirror._BATCH_BYTES", 300_000)
+    monkeypatch.setattr("reidsdk.gallery.storage.mirror._BATCH_BYTES", 300_000)
     with Gallery(path, card(512)) as writer:
         writer.add(range(900), vectors(900, 512))
         with Gallery(path) as gallery:

@@ -98,8 +98,8 @@ class Machine(RuleBasedStateMachine):
 
 
 # Small limits, so that a few dozen entries split and merge segments and wear out the index.
-@patch("reidsdk.gallery.store.SEGMENT_ENTRIES", 5)
-@patch("reidsdk.gallery.mirror._SPARE_ROWS", 8)
+@patch("reidsdk.gallery.storage.store.SEGMENT_ENTRIES", 5)
+@patch("reidsdk.gallery.storage.mirror._SPARE_ROWS", 8)
 def test_any_history_equals_a_fresh_gallery():
     options = settings(
         max_examples=50, stateful_step_count=40, deadline=None, derandomize=True, database=None

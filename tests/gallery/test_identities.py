@@ -5,8 +5,8 @@ import pytest
 
 from gallery_support import bytes_in, card, vectors
 from reidsdk import Gallery, Identities
-from reidsdk.card import Threshold
 from reidsdk.errors import InputError
+from reidsdk.models.card import Threshold
 
 ADA, BO, CY = np.eye(16)[:3]
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from gallery_support import card
-from reidsdk.card import Threshold
 from reidsdk.errors import InputError
 from reidsdk.gallery import measure_scores, threshold_for
+from reidsdk.models.card import Threshold
 
 
 def crowd(people, crops, seed, noise=0.6):

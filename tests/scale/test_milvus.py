@@ -10,8 +10,10 @@ from pymilvus import MilvusClient
 
 from reidsdk import END, Index, KReciprocal, Mahalanobis, ModelCard
 from reidsdk.errors import GalleryError, InputError, ModelError
-from reidsdk.integrations import milvus, milvus_collection, milvus_end
 from reidsdk.integrations.milvus import MilvusGallery
+from reidsdk.integrations.milvus import collection as milvus_collection
+from reidsdk.integrations.milvus import end as milvus_end
+from reidsdk.integrations.milvus import gallery as milvus
 
 CARD = ModelCard("tiny", "a" * 64, 32, 16, dimension=20)
 RNG = np.random.default_rng(0)

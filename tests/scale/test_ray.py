@@ -16,10 +16,10 @@ from PIL import Image
 
 from reidsdk import Embedder
 from reidsdk.errors import DatasetError, DeviceError, InputError, ModelError
-from reidsdk.integrations import ray as adapter
 from reidsdk.integrations.milvus import MilvusGallery
 from reidsdk.integrations.ray import Archive, embed_archive
-from reidsdk.integrations.ray_session import ray_session
+from reidsdk.integrations.ray import embedding as adapter
+from reidsdk.integrations.ray.session import ray_session
 from tiny_model import tiny_model
 
 # Ray trips its own deprecation warnings.

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from reidsdk.errors import DatasetError
-from reidsdk.integrations.ray_manifest import list_source
+from reidsdk.integrations.ray.manifest import list_source
 
 NOON = datetime(2026, 5, 1, 12, tzinfo=UTC)
 

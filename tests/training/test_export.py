@@ -12,9 +12,9 @@ from reidsdk import Embedder, Mahalanobis
 from reidsdk.cli import main
 from reidsdk.deploy import export as exporting
 from reidsdk.deploy.export import export
-from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import DatasetError, ModelError
 from reidsdk.folders import find_images
+from reidsdk.models.onnx_file import read_card
 from reidsdk.training import Checkpoint, checkpoint
 from reidsdk.training.checkpoint import weights_of
 

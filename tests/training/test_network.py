@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from reidsdk.embedding.model_file import STARTER
 from reidsdk.errors import InputError
+from reidsdk.models.onnx_file import STARTER
 from reidsdk.training import PRESETS, Architecture, Checkpoint, DualPyramidNetwork
 from reidsdk.training.network import Heads, PartPyramid, ScalePyramid
 from reidsdk.training.settings import BRANCHES

@@ -7,8 +7,8 @@ from importlib import import_module
 
 import typer
 
-from reidsdk.cli.console import printable
 from reidsdk.errors import ReidError
+from reidsdk.reports.tables import printable
 
 COMMANDS = [
     "demo",

@@ -38,7 +38,7 @@ def command(
 ) -> None:
     """Build a TensorRT engine from a model, at the model's own precision."""
     from reidsdk.deploy.engine import build_engine
-    from reidsdk.embedding.model_file import STARTER
+    from reidsdk.models.onnx_file import STARTER
 
     model = none_if_starter(model) or STARTER
     output = output or Path(model.stem + (".plan" if bare else ".engine"))

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable
+from reidsdk.cli.console import JsonFlag, print_json, print_table
 from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption
-from reidsdk.cli.tables import print_table
+from reidsdk.reports.tables import printable
 
 _MATCHES = 5
 
@@ -24,8 +24,8 @@ def command(
     """Find ten people among the sample pictures, and draw the result."""
     from reidsdk.datasets import SAMPLES, read_dataset
     from reidsdk.embedding import Embedder
-    from reidsdk.evaluation.sheet import Tile, write_sheet
     from reidsdk.ranking import Index
+    from reidsdk.reports.sheet import Tile, write_sheet
 
     samples = read_dataset(SAMPLES)
     with Embedder(model, device, threads=threads) as embedder:

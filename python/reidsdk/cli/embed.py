@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
@@ -14,6 +14,7 @@ from reidsdk.cli.options import (
     pictures_in,
     unreadable_as_json,
 )
+from reidsdk.reports.tables import printable
 
 
 def command(
@@ -28,7 +29,7 @@ def command(
 ) -> None:
     """Turn pictures of people into vectors, in a NumPy file."""
     from reidsdk.embedding import Embedder
-    from reidsdk.evaluation.vectors import save_vectors
+    from reidsdk.embedding.vectors import save_vectors
 
     paths = pictures_in(pictures)
     with (

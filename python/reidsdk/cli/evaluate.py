@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, print_table, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
@@ -15,7 +15,7 @@ from reidsdk.cli.options import (
     unreadable_as_json,
 )
 from reidsdk.cli.reranking import RERANK, parse_rerank
-from reidsdk.cli.tables import print_table
+from reidsdk.reports.tables import printable
 
 
 def command(
@@ -42,9 +42,10 @@ def command(
     """Score a model on labelled pictures: plain cosine, then each --rerank."""
     from reidsdk.datasets import hold_out, read_dataset
     from reidsdk.embedding import Embedder
+    from reidsdk.embedding.vectors import check_vectors_path, save_vectors
     from reidsdk.evaluation.page import Run, check_report_path, write_report
     from reidsdk.evaluation.scoring import Trial
-    from reidsdk.evaluation.vectors import check_vectors_path, embed_paths, save_vectors
+    from reidsdk.evaluation.vectors import embed_test_split
 
     if report:
         check_report_path(report)
@@ -69,8 +70,7 @@ def command(
         card = embedder.card
         methods = {text: method for text in rerank or [] if (method := parse_rerank(text, card))}
         saved = vectors if vectors and vectors.exists() else None
-        paths = [crop.path for crop in dataset.query + dataset.gallery]
-        found = embed_paths(embedder, paths, saved=saved, progress=progress)
+        found = embed_test_split(embedder, dataset, saved=saved, progress=progress)
     if vectors and not saved:
         save_vectors(vectors, card, [found])
 

@@ -8,10 +8,11 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
 from reidsdk.errors import InputError
 from reidsdk.files import replacing
+from reidsdk.reports.tables import printable
 
 
 def command(
@@ -43,7 +44,7 @@ def command(
 ) -> None:
     """Write a trained network as one ONNX file with its card, checked against PyTorch."""
     from reidsdk.deploy.precision import DEFAULT_MAX_LOSS, check_request, convert
-    from reidsdk.embedding.model_file import STARTER, read_card
+    from reidsdk.models.onnx_file import STARTER, read_card
 
     check_request(precision, target, crops)
     if output.suffix.lower() != ".onnx":
@@ -86,7 +87,7 @@ def command(
         elif model != output:
             if (found := read_card(model).precision) != "fp32":
                 raise InputError(f"{model}: it is {found}, and cannot become fp32 again")
-            with replacing(output) as partial:
+            with replacing(output, personal=False) as partial:
                 shutil.copyfile(model, partial)
 
     card = read_card(output)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
@@ -14,6 +14,7 @@ from reidsdk.cli.options import (
     unreadable_as_json,
 )
 from reidsdk.errors import ImageError
+from reidsdk.reports.tables import printable
 
 
 def command(

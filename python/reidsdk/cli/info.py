@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.cli.console import JsonFlag, print_json, print_table
 from reidsdk.cli.options import none_if_starter
-from reidsdk.cli.tables import print_table
 from reidsdk.errors import DeviceError, InputError
 
 _PACKAGES = (
@@ -37,7 +36,7 @@ def command(
 
 def _installation() -> dict[str, dict[str, Any]]:
     from reidsdk import _core
-    from reidsdk.embedding.model_file import STARTER
+    from reidsdk.models.onnx_file import STARTER
 
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
@@ -57,8 +56,8 @@ def _installation() -> dict[str, dict[str, Any]]:
 
 
 def _describe(path: Path) -> dict[str, dict[str, Any]]:
-    from reidsdk.embedding.model_file import STARTER, read_card, refuse_checkpoint
-    from reidsdk.embedding.tensorrt_file import is_engine, read_engine
+    from reidsdk.models.engine_file import is_engine, read_engine
+    from reidsdk.models.onnx_file import STARTER, read_card, refuse_checkpoint
 
     if not path.exists():
         if none_if_starter(path) is None:

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import printable
 from reidsdk.errors import ImageError
 from reidsdk.folders import find_images
+from reidsdk.reports.tables import printable
 
 SOME_UNREADABLE = 3
 """The exit status of a run that finished without some of its files."""

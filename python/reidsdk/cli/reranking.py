@@ -7,7 +7,7 @@ import typer
 from reidsdk.errors import InputError
 
 if TYPE_CHECKING:
-    from reidsdk.card import ModelCard
+    from reidsdk.models.card import ModelCard
     from reidsdk.ranking import Rerank
 
 RERANK = typer.Option(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, print_table, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
@@ -17,9 +17,9 @@ from reidsdk.cli.options import (
     unreadable_as_json,
 )
 from reidsdk.cli.reranking import RERANK, parse_rerank
-from reidsdk.cli.tables import print_table, write_csv
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import IMAGE_SUFFIXES
+from reidsdk.reports.tables import printable, write_csv
 
 if TYPE_CHECKING:
     from reidsdk.embedding import Embedder, FileVectors
@@ -71,10 +71,10 @@ def command(
 ) -> None:
     """Rank pictures by how much they look like the person in each query."""
     from reidsdk.embedding import Embedder
-    from reidsdk.evaluation.sheet import Tile, check_sheet_path, write_sheet
-    from reidsdk.evaluation.vectors import load_vectors
+    from reidsdk.embedding.vectors import load_vectors
     from reidsdk.gallery import Gallery, threshold_for
     from reidsdk.ranking import Index
+    from reidsdk.reports.sheet import Tile, check_sheet_path, write_sheet
 
     *queries, among = paths
     if not queries or (among.is_file() and among.suffix.lower() in IMAGE_SUFFIXES):
@@ -153,7 +153,7 @@ def _moment(option: str, text: str | None) -> datetime | None:
 
 
 def _embed(embedder: "Embedder", inputs: list[Path], sheet: Path | None) -> "FileVectors":
-    from reidsdk.evaluation.vectors import embed_paths
+    from reidsdk.embedding.vectors import embed_paths
 
     # An earlier run's sheet may lie among the pictures.
     paths = [

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
     ModelOption,
@@ -15,6 +15,7 @@ from reidsdk.cli.options import (
     unreadable_as_json,
 )
 from reidsdk.errors import InputError
+from reidsdk.reports.tables import printable
 
 
 def command(
@@ -53,12 +54,12 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the cosine that means "same person" at a false-match rate, and store it in the model."""
+    from reidsdk.calibration.cards import destination, store_threshold
+    from reidsdk.calibration.thresholds import calibration_crops, check_rate, measure_scores
     from reidsdk.datasets import read_dataset
     from reidsdk.embedding import Embedder
-    from reidsdk.evaluation.vectors import embed_paths
-    from reidsdk.gallery.cards import destination, store_threshold
-    from reidsdk.gallery.plot import plot_scores
-    from reidsdk.gallery.thresholds import calibration_crops, check_rate, measure_scores
+    from reidsdk.embedding.vectors import embed_paths
+    from reidsdk.reports.plot import plot_scores
 
     check_rate(rate)
     if plot.suffix.lower() != ".png":

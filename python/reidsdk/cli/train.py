@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.markup import escape
 
-from reidsdk.cli.console import JsonFlag, print_json, printable, progress_bar
+from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import SOME_UNREADABLE, unreadable_as_json
+from reidsdk.reports.tables import printable
 
 if TYPE_CHECKING:
     from reidsdk.datasets import Audit
+    from reidsdk.progress import Progress
     from reidsdk.training import Provenance, Watcher
-    from reidsdk.training.pictures import Progress
 
 UNFINISHED = 4
 """The exit status of a run that its time limit stopped."""

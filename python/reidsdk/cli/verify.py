@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Check each back end and core on this machine against the CPU, from pixels to ranking."""
     from reidsdk.deploy.verify import verify
-    from reidsdk.embedding.model_file import STARTER
+    from reidsdk.models.onnx_file import STARTER
 
     checked = none_if_starter(path) or STARTER
     checks = []

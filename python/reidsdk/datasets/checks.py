@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reidsdk.datasets.dataset import Dataset
 from reidsdk.errors import ImageError
+from reidsdk.progress import Progress
 
 _SHOWN = 20
 
@@ -48,7 +49,7 @@ def audit(
     dataset: Dataset,
     read: Callable[[Path], object],
     *,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Audit:
     """Tries `read` once on every picture; it raises `ImageError` for one that cannot be used."""
     crops = dataset.train + dataset.query + dataset.gallery

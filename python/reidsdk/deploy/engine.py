@@ -15,14 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from reidsdk.card import INPUT_NAME, ModelCard
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.model_file import read_card
-from reidsdk.embedding.tensorrt_file import EngineHeader, write_engine
-from reidsdk.embedding.tensorrt_gpu import Gpu
-from reidsdk.embedding.tensorrt_library import Library, load_library
+from reidsdk.embedding.backends.tensorrt_gpu import Gpu
+from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.models.card import INPUT_NAME, ModelCard
+from reidsdk.models.engine_file import EngineHeader, write_engine
+from reidsdk.models.onnx_file import read_card
+from reidsdk.progress import Progress
 
 DEFAULT_MAX_BATCH = 64
 MAX_BATCH = 4096
@@ -37,7 +38,7 @@ def build_engine(
     gpu: int | None = None,
     timing_cache: str | os.PathLike[str] | None = None,
     bare: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> EngineHeader:
     """Builds an engine for batches of 1 to `max_batch`, tuned for `usual_batch`, and writes it.
 
@@ -95,7 +96,7 @@ def build_engine(
     plan = _watch(library.trt, build, progress)
     header = EngineHeader(card, library.platform(device), max_batch, str(files[0]))
     if bare:
-        with replacing(output) as partial:
+        with replacing(output, personal=False) as partial:
             partial.write_bytes(plan)
     else:
         write_engine(output, header, plan)
@@ -140,7 +141,7 @@ def _build_plan(
     if plan is None:
         raise DeviceError(f"{model}: TensorRT could not build an engine{library.reasons()}")
     if timing_cache is not None:
-        with replacing(timing_cache) as partial:
+        with replacing(timing_cache, personal=False) as partial:
             partial.write_bytes(cache.serialize())
     return bytes(plan)
 
@@ -151,9 +152,7 @@ def _loads(library: Library, plan: bytes) -> bool:
     return runtime.deserialize_cuda_engine(plan) is not None
 
 
-def _watch(
-    trt: Any, build: Callable[[object], bytes], progress: Callable[[int, int], None] | None
-) -> bytes:
+def _watch(trt: Any, build: Callable[[object], bytes], progress: Progress | None) -> bytes:
     """Runs `build` on another thread, since TensorRT swallows what its callbacks raise.
 
     Ctrl-C, or an error in `progress`, then arrives here and stops the build at its next step.

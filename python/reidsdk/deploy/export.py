@@ -12,18 +12,19 @@ import numpy as np
 import onnx
 import torch
 
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 from reidsdk.datasets import SAMPLES, Crop, Dataset, audit, read_dataset
 from reidsdk.deploy.agreement import Agreement, compare
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops, read_image
-from reidsdk.embedding.onnx_package import with_card
 from reidsdk.errors import DatasetError, ModelError
 from reidsdk.files import replacing
 from reidsdk.folders import find_images
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
+from reidsdk.models.onnx_package import with_card
+from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, describe, fingerprint
 from reidsdk.training.network import DualPyramidNetwork
-from reidsdk.training.pictures import Progress, embed
+from reidsdk.training.pictures import embed
 from reidsdk.training.processes import choose_device
 from reidsdk.training.trainer import trained_part
 from reidsdk.training.tuning import fit_metric
@@ -84,7 +85,7 @@ def export(
     model = _graph(network)
     _store_as_half(model.graph, set(halved))
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(describe(network))})
-    with replacing(output) as partial:
+    with replacing(output, personal=False) as partial:
         partial.write_bytes(with_card(model, card).SerializeToString())
         return Exported(card, _check(network, partial))
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.card import INPUT_NAME
-from reidsdk.embedding.embedder import Progress
-from reidsdk.embedding.onnx_package import onnx
-from reidsdk.embedding.onnx_runtime import onnxruntime, session_options
+from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
+from reidsdk.models.card import INPUT_NAME
+from reidsdk.models.onnx_package import onnx
+from reidsdk.progress import Progress
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")
 _PER_CHANNEL_OPSET = 13
@@ -115,7 +115,7 @@ class Graph:
         name = self.constant(f"{node.output[0]}/input{place}", value.astype(np.float32))
         node.input[place : place + 1] = [name]
 
-    def measure(self, crops: NDArray[np.uint8], progress: Progress) -> dict[str, Levels]:
+    def measure(self, crops: NDArray[np.uint8], progress: Progress | None) -> dict[str, Levels]:
         """Every float tensor's levels, from one run for each crop."""
         names = [name for node in self.nodes for name in node.output if name in self.floats]
         model = self.to_model()

@@ -8,7 +8,7 @@ values near the ends of float16's range.
 import numpy as np
 
 from reidsdk.deploy.graph import PRODUCTS, Graph, Levels
-from reidsdk.embedding.onnx_package import onnx
+from reidsdk.models.onnx_package import onnx
 
 _BETWEEN_PRODUCTS = frozenset(
     {"Add", "Sub", "Mul", "Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid"}

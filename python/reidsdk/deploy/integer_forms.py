@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.deploy.graph import Graph, Levels, attributes, by_input_channel
-from reidsdk.embedding.onnx_package import onnx
+from reidsdk.models.onnx_package import onnx
 
 # A channel that was faint on the crops seen may not be on others, which caps its gain at 1 / this.
 _FAINTEST = 0.02

@@ -1,7 +1,6 @@
 """Turns an FP32 model file into an FP16 or INT8 one, unless that would lose too much."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -11,9 +10,10 @@ from reidsdk.deploy.agreement import Agreement, compare
 from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops
-from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.models.onnx_file import read_card
+from reidsdk.progress import Progress
 
 Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
 Target: TypeAlias = Literal["cpu", "tensorrt"]
@@ -49,7 +49,7 @@ def convert(
     target: str | None = None,
     crops: str | os.PathLike[str] | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
     on_unreadable: OnUnreadable = None,
 ) -> Agreement:
     """Writes `source` at a lower precision, and returns how well the two models agree.
@@ -72,13 +72,13 @@ def convert(
     from reidsdk.deploy.graph import Graph
     from reidsdk.deploy.half import to_half
     from reidsdk.deploy.quantize import to_int8
-    from reidsdk.embedding.onnx_package import load_model, with_card
+    from reidsdk.models.onnx_package import load_model, with_card
 
     paths = choose_pictures(crops, _MOST_CROPS[precision], FEWEST_CROPS, on_unreadable)
     calibration, held_out = np.array_split(load_crops(paths, card.height, card.width), 2)
     total = len(calibration) + 2 * len(held_out)
 
-    def stage(start: int) -> Callable[[int, int], None] | None:
+    def stage(start: int) -> Progress | None:
         return (lambda done, _: progress(start + done, total)) if progress else None
 
     with Embedder(source) as original:
@@ -92,7 +92,7 @@ def convert(
     if not changed:
         raise ModelError(f"{source}: none of its layers can run in {precision}; keep it in FP32")
     model = with_card(graph.to_model(), replace(card, precision=precision, target=target))
-    with replacing(output) as partial:
+    with replacing(output, personal=False) as partial:
         partial.write_bytes(model.SerializeToString())
         with Embedder(partial) as converted:
             agreement = compare(reference, converted.embed_crops(held_out, stage(len(paths))))

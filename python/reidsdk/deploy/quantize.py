@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from reidsdk.deploy.graph import Graph, Levels, by_input_channel
 from reidsdk.deploy.integer_forms import to_integer_forms
-from reidsdk.embedding.onnx_package import onnx
+from reidsdk.models.onnx_package import onnx
 
 _CLAMPS = ("Relu", "Clip")
 _GATES = ("Sigmoid", "HardSigmoid")

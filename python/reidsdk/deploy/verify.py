@@ -18,17 +18,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reidsdk import _core
-from reidsdk.card import ModelCard
 from reidsdk.deploy.agreement import compare
 from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.deploy.engine import build_engine
 from reidsdk.embedding import Embedder
+from reidsdk.embedding.backends.tensorrt_gpu import Gpu
+from reidsdk.embedding.backends.tensorrt_library import load_library
 from reidsdk.embedding.images import load_crops
-from reidsdk.embedding.model_file import STARTER, read_card
-from reidsdk.embedding.tensorrt_file import is_engine, read_engine
-from reidsdk.embedding.tensorrt_gpu import Gpu
-from reidsdk.embedding.tensorrt_library import load_library
 from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
+from reidsdk.models.card import ModelCard
+from reidsdk.models.engine_file import is_engine, read_engine
+from reidsdk.models.onnx_file import STARTER, read_card
 from reidsdk.ranking import END, Index, Mahalanobis
 
 Outcome: TypeAlias = tuple[bool, str]

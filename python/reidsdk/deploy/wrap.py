@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core
-from reidsdk.card import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelCard
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
+from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
 from reidsdk.embedding.images import Color, check_color, find_images, load_crops
-from reidsdk.embedding.onnx_package import load_model, onnx, with_card
-from reidsdk.embedding.onnx_runtime import one_line, onnxruntime, session_options
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.models.card import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelCard
+from reidsdk.models.onnx_package import load_model, onnx, with_card
 
 _OPSET = 17  # what quantisation and TensorRT handle best
 _FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
@@ -122,7 +122,7 @@ def wrap(
             reason = one_line(error)
             continue
         if agreement.within(card.precision):
-            with replacing(output) as partial:
+            with replacing(output, personal=False) as partial:
                 partial.write_bytes(data)
             return card
         reason = str(agreement)

@@ -1,7 +1,7 @@
 """The Embedder: it checks input once, and hands batches of crops to a back end."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,17 +14,17 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from reidsdk import _core
-from reidsdk.card import ModelCard
 from reidsdk.devices import gpu_number
-from reidsdk.embedding.backend import Backend, FrameBackend, on_gpu
+from reidsdk.embedding.backends.protocol import Backend, FrameBackend, on_gpu
 from reidsdk.embedding.batches import Batch, crop_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
 from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
-from reidsdk.embedding.model_file import STARTER
-from reidsdk.embedding.tensorrt_file import is_engine
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
+from reidsdk.models.card import ModelCard
+from reidsdk.models.engine_file import is_engine
+from reidsdk.models.onnx_file import STARTER
+from reidsdk.progress import Progress
 
-Progress: TypeAlias = Callable[[int, int], None] | None
 BackendName: TypeAlias = Literal["onnxruntime", "tensorrt"]
 
 
@@ -76,7 +76,10 @@ class Embedder:
         self._absolute = self.path.absolute()
 
     def embed(
-        self, images: Picture | Iterable[Picture], color: Color = "rgb", progress: Progress = None
+        self,
+        images: Picture | Iterable[Picture],
+        color: Color = "rgb",
+        progress: Progress | None = None,
     ) -> NDArray[np.float32]:
         """The (N, D) vectors of paths, PIL images or uint8 arrays, each of one person.
 
@@ -101,7 +104,7 @@ class Embedder:
         return vectors
 
     def embed_files(
-        self, paths: Iterable[str | os.PathLike[str]], progress: Progress = None
+        self, paths: Iterable[str | os.PathLike[str]], progress: Progress | None = None
     ) -> Iterator[FileVectors]:
         """Yields the vectors of any number of files, a batch at a time, and lists bad files."""
         backend, pictures = self._running(), _pictures(paths)
@@ -123,7 +126,7 @@ class Embedder:
                 yield result
 
     def embed_crops(
-        self, crops: NDArray[np.uint8], progress: Progress = None
+        self, crops: NDArray[np.uint8], progress: Progress | None = None
     ) -> NDArray[np.float32]:
         """The vectors of (N, height, width, 3) uint8 RGB crops that have the card's size."""
         backend, crops = self._running(), np.asarray(crops)
@@ -263,10 +266,10 @@ def _choose(
 
 def _open(path: Path, backend: BackendName, gpu: int | None, threads: int) -> Backend:
     if backend == "tensorrt":
-        from reidsdk.embedding.tensorrt import TensorRTBackend
+        from reidsdk.embedding.backends.tensorrt import TensorRTBackend
 
         return TensorRTBackend(path, gpu or 0)
-    from reidsdk.embedding.onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend
+    from reidsdk.embedding.backends.onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend
 
     if gpu is None:
         return OnnxRuntimeBackend(path, threads)

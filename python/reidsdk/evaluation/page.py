@@ -11,14 +11,14 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-from reidsdk.card import ModelCard
 from reidsdk.datasets import Crop
 from reidsdk.errors import InputError
 from reidsdk.evaluation.metrics import Report
 from reidsdk.evaluation.scoring import MAX_CAMERAS, Failure, PairScore, Trial
-from reidsdk.evaluation.sheet import thumbnail
 from reidsdk.files import replacing
+from reidsdk.models.card import ModelCard
 from reidsdk.ranking import Rerank
+from reidsdk.reports.sheet import thumbnail
 
 _COLOURS = ("#475467", "#2f5bd3", "#d9730d", "#12805c", "#9b3fc4", "#c4306b")
 _RANKS = 20

@@ -1,17 +1,14 @@
-"""A gallery that lasts and changes, thresholds that mean "same person", and identities."""
+"""A gallery that lasts and changes, and the thresholds that its searches take."""
 
-from reidsdk.gallery.cards import store_threshold
+from reidsdk.calibration.cards import store_threshold
+from reidsdk.calibration.thresholds import Scores, measure_scores, threshold_for
 from reidsdk.gallery.entries import Entry, Hit
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.identities import Decision, Identities
-from reidsdk.gallery.thresholds import Scores, measure_scores, threshold_for
 
 __all__ = [
-    "Decision",
     "Entry",
     "Gallery",
     "Hit",
-    "Identities",
     "Scores",
     "measure_scores",
     "store_threshold",

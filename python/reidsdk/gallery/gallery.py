@@ -7,28 +7,16 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reidsdk.card import ModelCard, Threshold
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import (
-    CAMERA,
-    KEY,
-    PERSON,
-    Between,
-    Entry,
-    Hit,
-    Names,
-    Time,
-    as_cosine,
-    as_names,
-    as_seconds,
-    as_vectors,
-    label_table,
-)
-from reidsdk.gallery.replica import Replica
+from reidsdk.gallery.entries import CAMERA, KEY, PERSON, Entry, Hit, label_table
 from reidsdk.gallery.search import GroupBy, allowed, best_entries, best_groups
-from reidsdk.gallery.segments import Segment
-from reidsdk.gallery.table import Table
+from reidsdk.gallery.storage.replica import Replica
+from reidsdk.gallery.storage.segments import Segment
+from reidsdk.gallery.storage.table import Table
+from reidsdk.labels import Between, Names, Time, as_names, as_seconds
+from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.ranking import Index, Rerank
+from reidsdk.ranking.arrays import as_storable
 
 
 class HasCard(Protocol):
@@ -90,7 +78,7 @@ class Gallery:
         """
         when = clock.time() if time is None else time
         names, times = label_table(keys, person, camera, when, track, stamp)
-        rows = as_vectors(vectors, len(names), self.dimension)
+        rows = as_storable(vectors, len(names), self.dimension)
         if len(names):
             added = Segment(np.arange(len(names), dtype=np.int64), names, times, rows)
             self._replica.change(lambda table: table.find(names[:, KEY].tolist()), added)

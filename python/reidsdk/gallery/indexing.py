@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from reidsdk.embedding import Embedder
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import find_images
-from reidsdk.gallery.entries import Entry, as_seconds
+from reidsdk.gallery.entries import Entry
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.labels import as_seconds
+from reidsdk.progress import Progress
 
 _LABELS = ("person", "camera", "track")
 _STAMP = "file "
@@ -97,7 +99,7 @@ def index_folder(
     *,
     naming: Naming | None = None,
     keep_missing: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Indexed:
     """Embeds the pictures that are new or changed, and erases the entries of those that are gone.
 

@@ -9,19 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import (
-    CAMERA,
-    PERSON,
-    STAMP,
-    TRACK,
-    Between,
-    Hit,
-    Names,
-    as_names,
-    as_window,
-)
-from reidsdk.gallery.mirror import Mirror
-from reidsdk.gallery.table import Table
+from reidsdk.gallery.entries import CAMERA, PERSON, STAMP, TRACK, Hit
+from reidsdk.gallery.storage.mirror import Mirror
+from reidsdk.gallery.storage.table import Table
+from reidsdk.labels import Between, Names, as_names, as_window
 from reidsdk.ranking import Matches, Rerank
 from reidsdk.ranking.arrays import as_integer
 

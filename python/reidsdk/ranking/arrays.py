@@ -71,3 +71,22 @@ def as_labels(values: ArrayLike, name: str, rows: int) -> NDArray[np.str_]:
             if not isinstance(value, int | str | np.integer):
                 raise InputError(f"{name} must be integers or text, and row {row} is {value!r}")
     return array.astype(str)
+
+
+def as_storable(values: ArrayLike, count: int, dimension: int | None) -> NDArray[np.float32]:
+    """`count` float32 rows, each with a direction. A bad one must be caught before it is stored."""
+    vectors = host_vectors(values, "vectors")
+    if not (count or vectors.size):
+        return np.empty((0, dimension or 1), np.float32)
+    if len(vectors) != count or dimension not in (None, vectors.shape[1]):
+        raise InputError(
+            f"vectors have shape {vectors.shape}, where ({count}, {dimension or 'D'}) is needed: "
+            "one row for each name, from one model"
+        )
+    largest = np.maximum(vectors.max(axis=1, initial=0), -vectors.min(axis=1, initial=0))
+    if (bad := np.flatnonzero(~np.isfinite(largest) | (largest == 0))).size:
+        raise InputError(
+            f"vector {bad[0]} is zero, NaN or infinite; leave it out (embed_boxes gives a zero "
+            "row for each box that is not .valid)"
+        )
+    return vectors

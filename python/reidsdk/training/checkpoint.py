@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from reidsdk.embedding.model_file import STARTER, read_card
-from reidsdk.embedding.onnx_package import load_model
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.onnx_package import load_model
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture
 
@@ -103,7 +103,7 @@ def write_tensors(
     """Writes tensors and JSON values as one safetensors file, whole or not at all."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     values = {**values, "format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
-    with replacing(path) as partial:
+    with replacing(path, personal=False) as partial:
         partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(values)}))
 
 

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import read_tensors, write_tensors
 from reidsdk.training.objective import TERMS, Objective, mixed_precision
-from reidsdk.training.pictures import Pictures, Progress, epoch_order
+from reidsdk.training.pictures import Pictures, epoch_order
 from reidsdk.training.processes import Processes, seed
 from reidsdk.training.step import Step, learning_rate
 
@@ -165,7 +166,10 @@ class Loop:
         write_tensors(folder / STATE_FILE, tensors, {"run": self._run, "curves": self.curves})
 
     def _write_curves(self, folder: Path) -> None:
-        with replacing(folder / CURVES_FILE) as partial, partial.open("w", newline="") as file:
+        with (
+            replacing(folder / CURVES_FILE, personal=False) as partial,
+            partial.open("w", newline="") as file,
+        ):
             writer = csv.writer(file)
             writer.writerow(self.curves[0])
             writer.writerows([f"{value:.6g}" for value in row.values()] for row in self.curves)

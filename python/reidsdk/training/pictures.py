@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,10 +13,9 @@ from torch import Tensor
 
 from reidsdk.datasets import Crop
 from reidsdk.embedding.images import load_crops
+from reidsdk.progress import Progress
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture, Recipe
-
-Progress = Callable[[int, int], None]
 
 
 def read_batches(

@@ -15,11 +15,12 @@ from reidsdk.datasets import Audit, Dataset, audit, hold_out, read_dataset
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
 from reidsdk.evaluation.scoring import Trial
+from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
 from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.objective import Objective
-from reidsdk.training.pictures import Pictures, Progress, embed, embed_crops
+from reidsdk.training.pictures import Pictures, embed, embed_crops
 from reidsdk.training.presets import FINE_TUNING, PRESETS, preset_named
 from reidsdk.training.processes import Processes, joined, seed
 from reidsdk.training.settings import Architecture, Preset, Recipe

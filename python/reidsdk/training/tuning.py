@@ -9,9 +9,10 @@ import numpy as np
 from reidsdk.datasets import Crop
 from reidsdk.datasets.splits import shuffled
 from reidsdk.evaluation.scoring import Trial
+from reidsdk.progress import Progress
 from reidsdk.ranking import END, Mahalanobis
 from reidsdk.training.network import DualPyramidNetwork
-from reidsdk.training.pictures import Progress, embed_crops
+from reidsdk.training.pictures import embed_crops
 
 _NEIGHBOURHOODS = [
     (t, m, c)

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral, Real
@@ -10,11 +10,13 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reidsdk.card import ModelCard, Threshold
 from reidsdk.datasets import Crop, Dataset
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import Name, as_names, as_vectors, listed
+from reidsdk.labels import Name, as_names, listed
+from reidsdk.models.card import ModelCard, Threshold
+from reidsdk.progress import Progress
 from reidsdk.ranking import Index
+from reidsdk.ranking.arrays import as_storable
 
 # Crops of two look-alikes match again and again, so evidence is counted in pairs of people.
 # Thirty errors are the usual least from which to estimate a rate.
@@ -77,7 +79,7 @@ def measure_scores(
     cameras: Iterable[Name | None] | None = None,
     pooled: bool = False,
     threads: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Scores:
     """Searches for each labelled crop among the others, as a stranger and as a known person.
 
@@ -88,7 +90,7 @@ def measure_scores(
     """
     _check_size(gallery_size)
     person = np.unique(as_names(people, "person"), return_inverse=True)[1]
-    rows = as_vectors(vectors, len(person), None)
+    rows = as_storable(vectors, len(person), None)
     camera = _camera_codes(cameras, len(person))
     crops = len(rows)
     if pooled and crops:

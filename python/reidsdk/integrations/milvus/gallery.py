@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reidsdk.card import ModelCard
-from reidsdk.embedding.embedder import Embedder, Progress
+from reidsdk.embedding.embedder import Embedder
 from reidsdk.errors import DeviceError, GalleryError, InputError, ModelError
 from reidsdk.gallery import entries
-from reidsdk.gallery.entries import Between, Hit, Names, Time
+from reidsdk.gallery.entries import Hit
+from reidsdk.labels import Between, Names, Time, as_names, as_seconds, as_window
+from reidsdk.models.card import ModelCard
+from reidsdk.progress import Progress
 from reidsdk.ranking import END, Index
-from reidsdk.ranking.arrays import host_vectors
+from reidsdk.ranking.arrays import as_storable, host_vectors
 
 try:
     from grpc import RpcError
@@ -26,7 +28,7 @@ try:
 except ModuleNotFoundError as error:
     raise DeviceError(f"{error}; install it with: pip install 'reidsdk[milvus]'") from error
 
-from reidsdk.integrations.milvus_collection import (
+from reidsdk.integrations.milvus.collection import (
     BLOCK_BYTES,
     LABELS,
     MAX_DIMENSION,
@@ -38,10 +40,10 @@ from reidsdk.integrations.milvus_collection import (
     row_id,
     slices,
 )
-from reidsdk.integrations.milvus_end import SUFFIX, EndTerms, as_end
+from reidsdk.integrations.milvus.end import SUFFIX, EndTerms, as_end
 
 if TYPE_CHECKING:
-    from reidsdk.integrations.ray_archive import Archive
+    from reidsdk.integrations.archive import Archive
 
 FORMAT_VERSION = 1
 INDEX_TYPES = ("FLAT", "HNSW")
@@ -110,9 +112,11 @@ class MilvusGallery:
             with self._changing():
                 self._rows.upsert(labels, unit)
 
-    def load(self, archive: "Archive | str | os.PathLike[str]", progress: Progress = None) -> int:
+    def load(
+        self, archive: "Archive | str | os.PathLike[str]", progress: Progress | None = None
+    ) -> int:
         """Adds what `embed_archive` wrote, and returns how many rows. It is safe to run again."""
-        from reidsdk.integrations.ray_archive import Archive
+        from reidsdk.integrations.archive import Archive
 
         archive = archive if isinstance(archive, Archive) else Archive.open(archive)
         self._check_model(archive.fingerprint)
@@ -129,7 +133,7 @@ class MilvusGallery:
 
     def remove(self, keys: Names) -> int:
         """Deletes the rows with these keys. Returns how many there were."""
-        ids = map(row_id, entries.as_names(keys, "key"))
+        ids = map(row_id, as_names(keys, "key"))
         with self._reporting():
             present = list(self._rows.get(ids, ["id"]))
         if present:
@@ -139,7 +143,7 @@ class MilvusGallery:
 
     def expire(self, before: Time) -> int:
         """Deletes the rows whose time is earlier than `before`. Returns how many."""
-        where = f"time < {entries.as_seconds(before, 'before')!r}"
+        where = f"time < {as_seconds(before, 'before')!r}"
         with self._reporting():
             count = self._rows.count(where)
         if count:
@@ -147,7 +151,7 @@ class MilvusGallery:
                 self._client.delete(self.collection, filter=where)
         return count
 
-    def prepare(self, rerank: END, progress: Progress = None) -> None:
+    def prepare(self, rerank: END, progress: Progress | None = None) -> None:
         """Stores every row's neighbourhood mean, which END needs. Any change discards them."""
         with self._reporting():
             self._terms.prepare(as_end(rerank), self.index_type, progress)
@@ -239,7 +243,7 @@ class MilvusGallery:
             )
 
     def _unit(self, vectors: ArrayLike, count: int) -> NDArray[np.float32]:
-        return Index(entries.as_vectors(vectors, count, self.dimension)).vectors()
+        return Index(as_storable(vectors, count, self.dimension)).vectors()
 
     def _search(
         self, queries: NDArray[np.float32], k: int, end: END | None, where: str
@@ -298,8 +302,8 @@ def _make_lite_folder(path: Path, *, create: bool) -> None:
 
 
 def _filter(cameras: Names, between: Between | None) -> str:
-    terms = [] if cameras is None else [one_of("camera", entries.as_names(cameras, "camera"))]
+    terms = [] if cameras is None else [one_of("camera", as_names(cameras, "camera"))]
     if between is not None:
-        limits = zip((">=", "<"), entries.as_window(between), strict=True)
+        limits = zip((">=", "<"), as_window(between), strict=True)
         terms += [f"time {sign} {limit!r}" for sign, limit in limits if np.isfinite(limit)]
     return " and ".join(terms)

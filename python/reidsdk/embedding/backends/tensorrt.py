@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME
-from reidsdk.embedding.tensorrt_file import EngineHeader, read_engine
-from reidsdk.embedding.tensorrt_gpu import Gpu, call
-from reidsdk.embedding.tensorrt_library import Library, load_library
+from reidsdk.embedding.backends.tensorrt_gpu import Gpu, call
+from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, ModelError
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
+from reidsdk.models.engine_file import EngineHeader, read_engine
 
 # Resizing a byte on the host takes about as long as sending this many to the GPU.
 _RESIZE_COST = 4

@@ -13,9 +13,9 @@ import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from reidsdk.card import ModelCard
 from reidsdk.errors import ModelError
 from reidsdk.files import replacing
+from reidsdk.models.card import ModelCard
 
 FORMAT_VERSION = 1
 _MAGIC = b"REIDSDK\x00"
@@ -81,7 +81,7 @@ def write_engine(path: str | os.PathLike[str], header: EngineHeader, plan: bytes
     }
     text = json.dumps(values).encode()
     checksum = zlib.crc32(plan, zlib.crc32(text))
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path, personal=False) as partial, partial.open("wb") as file:
         file.write(_PREFIX.pack(_MAGIC, FORMAT_VERSION, len(text), len(plan), checksum))
         file.write(text)
         file.write(plan)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pymilvus import DataType, MilvusClient
 
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import MAX_NAME_LENGTH
+from reidsdk.labels import MAX_NAME_LENGTH
 
 MAX_DIMENSION = 32_768
 MAX_TOP_K = 16_384

@@ -2,9 +2,9 @@
 
 import os
 
-from reidsdk.card import ModelCard
-from reidsdk.embedding.model_file import card_entries
 from reidsdk.errors import ModelError, ReidError
+from reidsdk.models.card import ModelCard
+from reidsdk.models.onnx_file import card_entries
 
 try:
     import onnx

@@ -1,26 +1,16 @@
-"""Rows of results as aligned text for people, or as CSV for spreadsheets."""
+"""Rows of results as CSV, with text that stays text in a spreadsheet or a terminal."""
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from reidsdk.cli.console import printable
 from reidsdk.files import replacing
 
 # What a spreadsheet would run as a formula, or change into a number or a date: =A1, 007, 1e5, 3-4.
 _NOT_LEFT_ALONE = re.compile(
     r"\s*[=+\-@].*|(?![1-9]\d{0,10}\Z|0\Z)[\d.][\d\s.,:/%eE+-]*", re.DOTALL
 )
-
-
-def print_table(rows: Sequence[Sequence[object]], align: str, indent: str = "") -> None:
-    """Prints columns that `align` puts to the left (<) or the right (>), a letter each."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        line = (f"{c:{side}{width}}" for c, side, width in zip(row, align, widths, strict=True))
-        print(indent + "  ".join(line).rstrip())
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
@@ -34,3 +24,8 @@ def _as_text(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     return ("'" if _NOT_LEFT_ALONE.fullmatch(cell) else "") + printable(cell)
+
+
+def printable(text: object) -> str:
+    """`text` with escapes for what would break a line or steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

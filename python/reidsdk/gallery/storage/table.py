@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.gallery.entries import CAMERA, KEY, NAME_COLUMNS, TRACK, Entry
-from reidsdk.gallery.segments import Segment
+from reidsdk.gallery.storage.segments import Segment
 
 
 class Table:

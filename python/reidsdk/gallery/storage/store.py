@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.card import ModelCard
 from reidsdk.errors import GalleryError
-from reidsdk.gallery.database import Database
-from reidsdk.gallery.segments import Graph, Segment, checksum
+from reidsdk.gallery.storage.database import Database
+from reidsdk.gallery.storage.segments import Graph, Segment, checksum
+from reidsdk.models.card import ModelCard
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"reid")

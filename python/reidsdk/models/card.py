@@ -4,12 +4,13 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import ModelError
+from reidsdk.errors import InputError, ModelError
 
 FORMAT_VERSION = 1
 METADATA_KEY = "reidsdk.card"
@@ -85,3 +86,11 @@ class ModelCard:
             f"{source}: its format version is {version}, and this reidsdk reads version "
             f"{FORMAT_VERSION}; upgrade reidsdk"
         )
+
+
+def as_cosine(threshold: object) -> float:
+    """A threshold's value."""
+    value = threshold.similarity if isinstance(threshold, Threshold) else threshold
+    if not (isinstance(value, Real) and -1 <= float(value) <= 1):
+        raise InputError(f"threshold is {value!r}; give a cosine from -1 to 1, or a Threshold")
+    return float(value)

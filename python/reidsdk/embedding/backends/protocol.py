@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.card import ModelCard
+from reidsdk.models.card import ModelCard
 
 DLPACK_CUDA = 2
 

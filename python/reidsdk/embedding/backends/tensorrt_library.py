@@ -7,9 +7,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from reidsdk.embedding.tensorrt_file import LIBRARIES, Platform
-from reidsdk.embedding.tensorrt_gpu import Gpu
+from reidsdk.embedding.backends.tensorrt_gpu import Gpu
 from reidsdk.errors import DeviceError
+from reidsdk.models.engine_file import LIBRARIES, Platform
 
 _log = logging.getLogger("reidsdk.tensorrt")
 _log.addHandler(logging.NullHandler())

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.gallery.segments import Graph, Segment
-from reidsdk.gallery.store import Store
-from reidsdk.gallery.table import Table
+from reidsdk.gallery.storage.segments import Graph, Segment
+from reidsdk.gallery.storage.store import Store
+from reidsdk.gallery.storage.table import Table
 from reidsdk.ranking import Index
 
 _BATCH_BYTES = 8 * 2**20

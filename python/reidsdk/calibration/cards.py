@@ -5,11 +5,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from reidsdk.card import ModelCard, Threshold
-from reidsdk.embedding.model_file import STARTER, read_card, write_card
-from reidsdk.embedding.tensorrt_file import is_engine, read_engine, write_engine
+from reidsdk.embedding.model_file import read_card, write_card
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.models.card import ModelCard, Threshold
+from reidsdk.models.engine_file import is_engine
+from reidsdk.models.onnx_file import STARTER
 
 
 def store_threshold(
@@ -23,15 +24,9 @@ def store_threshold(
     so galleries open as before.
     """
     target = destination(model, output)
-    if is_engine(model):
-        header, plan = read_engine(model)
-        write_engine(target, replace(header, card=_with(header.card, threshold)), bytes(plan))
-    else:
-        with replacing(target) as partial:
-            shutil.copyfile(model, partial)
-            write_card(partial, _with(read_card(model), threshold))
-            if target.exists():
-                shutil.copymode(target, partial)
+    with replacing(target, personal=False) as partial:
+        shutil.copyfile(model, partial)
+        write_card(partial, _with(read_card(model), threshold))
     return target
 
 
@@ -55,7 +50,7 @@ def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | 
 
 def _kind(path: Path) -> tuple[bool, str, str] | None:
     try:
-        card = read_engine(path)[0].card if is_engine(path) else read_card(path)
+        card = read_card(path)
     except ModelError:
         return None
     return is_engine(path), card.fingerprint, card.precision

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from reidsdk.datasets.table import HEADINGS, read_records
 from reidsdk.errors import DatasetError, InputError
 from reidsdk.folders import find_images
-from reidsdk.gallery.entries import as_name, as_seconds
-from reidsdk.integrations.ray_archive import LABELS
+from reidsdk.integrations.archive import LABELS
+from reidsdk.labels import as_name, as_seconds
 
 _HEADINGS = {
     "path": HEADINGS["path"],

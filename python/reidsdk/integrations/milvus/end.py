@@ -5,13 +5,13 @@ query_bias less their product. Milvus finds the neighbours; the client holds one
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import GalleryError, InputError
-from reidsdk.integrations.milvus_collection import (
+from reidsdk.integrations.milvus.collection import (
     BLOCK_BYTES,
     LABELS,
     MAX_DIMENSION,
@@ -23,6 +23,7 @@ from reidsdk.integrations.milvus_collection import (
     slices,
     stack,
 )
+from reidsdk.progress import Progress
 from reidsdk.ranking import END
 
 SUFFIX = "__end"
@@ -52,9 +53,7 @@ class EndTerms:
         if self._terms.exists():
             self._terms.client.drop_collection(self._terms.name)
 
-    def prepare(
-        self, end: END, index_type: str, progress: Callable[[int, int], None] | None
-    ) -> None:
+    def prepare(self, end: END, index_type: str, progress: Progress | None) -> None:
         """Builds them, unless they are there. The header is written last, and marks them whole."""
         if self._terms.dimension > MAX_DIMENSION:
             raise InputError(

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core
-from reidsdk.card import INPUT_NAME, OUTPUT_NAME
-from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import DeviceError, ModelError, ReidError
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
+from reidsdk.models.onnx_file import read_card
 
 # Official builds report usage to their maker unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

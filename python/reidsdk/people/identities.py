@@ -9,19 +9,11 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reidsdk.card import Threshold
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import (
-    EARLIEST,
-    Name,
-    Time,
-    as_cosine,
-    as_distinct_names,
-    as_name,
-    as_seconds,
-    as_vectors,
-)
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.labels import EARLIEST, Name, Time, as_distinct_names, as_name, as_seconds
+from reidsdk.models.card import Threshold, as_cosine
+from reidsdk.ranking.arrays import as_storable
 
 _KEY_PREFIX = "identities/"
 _STORE_EVERY = 2.0
@@ -122,7 +114,7 @@ class Identities:
         """Takes one frame's tracks, with a vector each, and says who each is."""
         camera, now = as_name(camera, "camera"), as_seconds(time, "time")
         names = as_distinct_names(tracks, "track")
-        rows = as_vectors(vectors, len(names), self._gallery.dimension).astype(np.float64)
+        rows = as_storable(vectors, len(names), self._gallery.dimension).astype(np.float64)
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)
         with self._lock:
             view = self._cameras.setdefault(camera, _Camera())

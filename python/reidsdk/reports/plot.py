@@ -5,9 +5,9 @@ import os
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from reidsdk.card import Threshold
+from reidsdk.calibration.thresholds import Scores
 from reidsdk.files import replacing
-from reidsdk.gallery.thresholds import Scores
+from reidsdk.models.card import Threshold
 
 _WIDTH, _HEIGHT = 1200, 680
 _LEFT, _RIGHT, _TOP, _BOTTOM = 90, 1150, 150, 590

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.card import ModelCard
 from reidsdk.errors import GalleryError
-from reidsdk.gallery.database import Database
-from reidsdk.gallery.locks import SharedLock
-from reidsdk.gallery.mirror import Mirror
-from reidsdk.gallery.segments import Graph, Segment
-from reidsdk.gallery.store import Store
-from reidsdk.gallery.table import Table
+from reidsdk.gallery.storage.database import Database
+from reidsdk.gallery.storage.locks import SharedLock
+from reidsdk.gallery.storage.mirror import Mirror
+from reidsdk.gallery.storage.segments import Graph, Segment
+from reidsdk.gallery.storage.store import Store
+from reidsdk.gallery.storage.table import Table
+from reidsdk.models.card import ModelCard
 from reidsdk.ranking import Index, Rerank
 
 

@@ -15,26 +15,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import ray.data
 
 from reidsdk import errors
-from reidsdk.card import ModelCard
-from reidsdk.embedding.embedder import Embedder, Progress
-from reidsdk.embedding.model_file import STARTER, read_card
-from reidsdk.embedding.tensorrt_file import is_engine, read_engine
+from reidsdk.embedding.embedder import Embedder
 from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
 from reidsdk.folders import is_clutter
-
-try:
-    import pyarrow as pa
-    import ray.data
-except ModuleNotFoundError as error:
-    raise DeviceError(f"{error}; install it with: pip install 'reidsdk[ray]'") from error
-
-from reidsdk.integrations.ray_archive import HEADER, LABELS, Archive, read_footer, write_part
-from reidsdk.integrations.ray_manifest import list_source
-from reidsdk.integrations.ray_session import ray_session
-
-__all__ = ["Archive", "embed_archive"]
+from reidsdk.integrations.archive import HEADER, LABELS, Archive, read_footer, write_part
+from reidsdk.integrations.ray.manifest import list_source
+from reidsdk.integrations.ray.session import ray_session
+from reidsdk.models.card import ModelCard
+from reidsdk.models.engine_file import is_engine, read_engine
+from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.progress import Progress
 
 _PART_BYTES = 64 << 20
 # Enough to outlast a few lost workers, and few enough to stop on a picture that kills each one.
@@ -56,7 +50,7 @@ def embed_archive(
     workers: int | None = None,
     threads: int = 1,
     address: str | None = None,
-    progress: Progress = None,
+    progress: Progress | None = None,
 ) -> Archive:
     """Embeds a folder, or the pictures that a CSV or Parquet manifest lists, into `output`.
 

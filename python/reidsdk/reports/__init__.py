@@ -1,0 +1,1 @@
+"""Results for people to read: contact sheets, plots, pages and CSV."""
