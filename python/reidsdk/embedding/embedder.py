@@ -269,11 +269,13 @@ def _open(path: Path, backend: BackendName, gpu: int | None, threads: int) -> Ba
         from reidsdk.embedding.backends.tensorrt import TensorRTBackend
 
         return TensorRTBackend(path, gpu or 0)
-    from reidsdk.embedding.backends.onnx_runtime import OnnxRuntimeBackend, OnnxRuntimeCudaBackend
+    if gpu is not None:
+        from reidsdk.embedding.backends.onnx_runtime_cuda import OnnxRuntimeCudaBackend
 
-    if gpu is None:
-        return OnnxRuntimeBackend(path, threads)
-    return OnnxRuntimeCudaBackend(path, gpu, threads)
+        return OnnxRuntimeCudaBackend(path, gpu, threads)
+    from reidsdk.embedding.backends.onnx_runtime import OnnxRuntimeBackend
+
+    return OnnxRuntimeBackend(path, threads)
 
 
 def _usable_cores() -> int:
