@@ -192,11 +192,13 @@ def memory(model: Path, folder: Path) -> None:
 
     def reopen(_: int) -> None:
         with reidsdk.Embedder(model) as embedder:
-            embedder.embed_boxes(frame, boxes[:2])
+            embedder.embed_boxes(frame, boxes[:2], color="rgb")
 
     frame, boxes = scene(5, 40, 120)
     tiny = reidsdk.Embedder(tiny_model(folder / "tiny.onnx"))
-    watch("calls", 100_000, lambda number: tiny.embed_boxes(frame, boxes[: number % 5]))
+    watch(
+        "calls", 100_000, lambda number: tiny.embed_boxes(frame, boxes[: number % 5], color="rgb")
+    )
     watch("opens and closes", 100, reopen)
     timer = "import time; t = time.perf_counter(); import reidsdk; print(time.perf_counter() - t)"
     seconds = float(subprocess.check_output([sys.executable, "-c", timer]))

@@ -10,6 +10,7 @@ import argparse
 import math
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def in_tensorrt(model: Path, precision: str, crops: Path, folder: Path) -> Run:
             source, model, precision=precision, target="tensorrt", crops=crops, max_loss=math.inf
         )
     build_engine(model, folder / f"{precision}.engine")
-    return Embedder(folder / f"{precision}.engine").embed_crops
+    return partial(Embedder(folder / f"{precision}.engine").embed_crops, color="rgb")
 
 
 def row(name: str, run: Run, crops: NDArray[np.uint8], expected: NDArray[np.float32]) -> str:
@@ -67,7 +68,7 @@ def main() -> None:
     options = parser.parse_args()
     cpu = Embedder(options.model)
     crops = load_crops(choose_pictures(options.crops, 60, 1), cpu.card.height, cpu.card.width)
-    expected = cpu.embed_crops(crops)
+    expected = cpu.embed_crops(crops, color="rgb")
     print(f"{cpu.card.name} on {torch.cuda.get_device_name()}, milliseconds a call\n")
     print(f"| Crops | {' | '.join(map(str, COUNTS))} | Lowest cosine to the CPU |")
     print("|---" * (len(COUNTS) + 2) + "|")

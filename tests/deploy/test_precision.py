@@ -112,7 +112,7 @@ def test_a_converted_model_gives_nearly_the_same_vectors(tmp_path, precision, ta
     options = {"precision": precision, "target": target, "crops": SAMPLES}
     agreement = convert(source, output, **options, progress=lambda *each: reports.append(each))
     onnx.checker.check_model(output, full_check=True)
-    found = compare(run(source, CROPS), Embedder(output).embed_crops(CROPS))
+    found = compare(run(source, CROPS), Embedder(output).embed_crops(CROPS, color="rgb"))
     assert 0 < found.loss < (1e-5 if precision == "fp16" else 1e-2)
     assert agreement.crops == len(CROPS) // 2 and 0.3 < agreement.loss / found.loss < 3
     assert reports == sorted(reports) and reports[-1][0] == reports[-1][1]
@@ -154,7 +154,7 @@ def test_the_largest_products_do_not_saturate(tmp_path, target):
     total = net("Conv", bright, np.ones((64, 64, 1, 1)))
     source = net.save(tmp_path / "a.onnx", net.conv(total, 64, 64), 64)
     convert(source, tmp_path / "b.onnx", precision="int8", target=target, crops=SAMPLES)
-    found = Embedder(tmp_path / "b.onnx").embed_crops(CROPS)
+    found = Embedder(tmp_path / "b.onnx").embed_crops(CROPS, color="rgb")
     assert compare(run(source, CROPS), found).loss < 1e-2
 
 

@@ -51,13 +51,15 @@ def test_any_number_of_crops_gives_the_cpus_vectors(state, cpu, engine, eager):
     with Embedder(engine) as embedder:
         assert (embedder.device, embedder.card.fingerprint) == ("cuda:0", cpu.card.fingerprint)
         counts = (37, 0, 1, 4, 5, 8, 9, 16, 17)
-        found = [embedder.embed_crops(CROPS[37 - count :]) for count in counts]
+        found = [embedder.embed_crops(CROPS[37 - count :], color="rgb") for count in counts]
     for count, vectors in zip(counts, found, strict=True):
-        np.testing.assert_allclose(vectors, cpu.embed_crops(CROPS[37 - count :]), atol=1e-6)
+        np.testing.assert_allclose(
+            vectors, cpu.embed_crops(CROPS[37 - count :], color="rgb"), atol=1e-6
+        )
 
 
 def test_the_next_batch_is_queued_before_the_last_is_awaited(state, engine):
-    Embedder(engine).embed_crops(CROPS[:12])
+    Embedder(engine).embed_crops(CROPS[:12], color="rgb")
     steps = [step for step in state.driver.history if step[0] not in ("record", "wait")]
     batch = ["up", "compute", "down"]
     assert [name for name, _ in steps] == [*batch, *batch, "synchronise", *batch] + [
@@ -70,7 +72,7 @@ def test_the_hosts_gpu_stays_current(state, cpu, tmp_path):
     state.driver.contexts.append(0)
     build_engine(cpu.path, tmp_path / "second.engine", gpu=1)
     with Embedder(tmp_path / "second.engine", device="cuda:1") as embedder:
-        embedder.embed_crops(CROPS)
+        embedder.embed_crops(CROPS, color="rgb")
         assert state.driver.contexts == [0]
         assert {gpu for _, gpu, _ in state.driver.live.values()} == {1}
     assert state.driver.contexts.pop() == 0
@@ -85,16 +87,18 @@ def test_threads_that_run_at_once_have_a_context_each(state, cpu, engine, monkey
     parts = np.split(CROPS[:36], 4)
     for _ in range(3):
         with ThreadPoolExecutor(4) as threads:
-            found = np.concatenate(list(threads.map(embedder.embed_crops, parts)))
-        np.testing.assert_allclose(found, cpu.embed_crops(CROPS[:36]), atol=1e-6)
+            found = np.concatenate(
+                list(threads.map(lambda part: embedder.embed_crops(part, color="rgb"), parts))
+            )
+        np.testing.assert_allclose(found, cpu.embed_crops(CROPS[:36], color="rgb"), atol=1e-6)
     assert state.started == 4  # later threads take over the contexts of those that ended
 
 
 def test_a_call_under_way_outlives_close(state, cpu, engine):
     embedder = Embedder(engine)
     state.spoil = lambda vectors: embedder.close() or vectors
-    found = embedder.embed_crops(CROPS[:12])
-    np.testing.assert_allclose(found, cpu.embed_crops(CROPS[:12]), atol=1e-6)
+    found = embedder.embed_crops(CROPS[:12], color="rgb")
+    np.testing.assert_allclose(found, cpu.embed_crops(CROPS[:12], color="rgb"), atol=1e-6)
     assert not state.driver.live
 
 
@@ -102,9 +106,11 @@ def test_a_failed_call_gives_the_reason_and_leaves_the_engine_usable(state, cpu,
     embedder = Embedder(engine)
     state.refuse.add("batch of 3")
     with pytest.raises(DeviceError, match="batch of 3 was refused"):
-        embedder.embed_crops(CROPS[:11])
+        embedder.embed_crops(CROPS[:11], color="rgb")
     assert state.driver.pending() == 0
-    np.testing.assert_allclose(embedder.embed_crops(CROPS), cpu.embed_crops(CROPS), atol=1e-6)
+    np.testing.assert_allclose(
+        embedder.embed_crops(CROPS, color="rgb"), cpu.embed_crops(CROPS, color="rgb"), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("allocations", range(4))
@@ -183,7 +189,9 @@ def test_an_engine_for_every_rtx_gpu_loads_on_any(cpu, tmp_path, monkeypatch):
     build_engine(cpu.path, tmp_path / "any.engine")
     driver.gpus = gpus
     with Embedder(tmp_path / "any.engine", device="cuda:1") as embedder:
-        np.testing.assert_allclose(embedder.embed_crops(CROPS), cpu.embed_crops(CROPS), atol=1e-6)
+        np.testing.assert_allclose(
+            embedder.embed_crops(CROPS, color="rgb"), cpu.embed_crops(CROPS, color="rgb"), atol=1e-6
+        )
 
 
 def test_what_is_missing_is_named(state, engine, monkeypatch):

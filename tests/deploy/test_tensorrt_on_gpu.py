@@ -53,7 +53,7 @@ class ContextOnTheCpu:
         source, target = self.addresses[INPUT_NAME], self.addresses[OUTPUT_NAME]
         call(cuda.cuMemcpyDtoHAsync, crops.ctypes.data, source, crops.nbytes, stream)
         call(cuda.cuStreamSynchronize, stream)
-        self.vectors = vectors = self.cpu.embed_crops(crops)
+        self.vectors = vectors = self.cpu.embed_crops(crops, color="rgb")
         call(cuda.cuMemcpyHtoDAsync, target, vectors.ctypes.data, vectors.nbytes, stream)
         return True
 
@@ -83,13 +83,16 @@ def engine(request, cuda, cpu):
 def test_any_number_of_crops(cpu, engine):
     for count in (200, 1, 8, 9, 17, 33):
         crops = CROPS[-count:]
-        assert compare(cpu.embed_crops(crops), engine.embed_crops(crops)).within("fp32")
+        assert compare(
+            cpu.embed_crops(crops, color="rgb"), engine.embed_crops(crops, color="rgb")
+        ).within("fp32")
 
 
 def test_four_threads(cpu, engine):
     with ThreadPoolExecutor(4) as threads:
-        found = list(threads.map(engine.embed_crops, np.array_split(CROPS, 7) * 20))
-    expected = np.tile(cpu.embed_crops(CROPS), (20, 1))
+        parts = np.array_split(CROPS, 7) * 20
+        found = list(threads.map(lambda part: engine.embed_crops(part, color="rgb"), parts))
+    expected = np.tile(cpu.embed_crops(CROPS, color="rgb"), (20, 1))
     assert compare(expected, np.concatenate(found)).within("fp32")
 
 
@@ -108,8 +111,8 @@ def test_boxes(gpu, cpu, engine, where, count):
 
 def test_a_thread_with_no_context_is_left_with_none(cuda, engine):
     def context_afterwards():
-        engine.embed_crops(CROPS)
-        engine.embed_boxes(CROPS.reshape(320, 320, 3), [[0, 0, 50, 100]] * 100)
+        engine.embed_crops(CROPS, color="rgb")
+        engine.embed_boxes(CROPS.reshape(320, 320, 3), [[0, 0, 50, 100]] * 100, color="rgb")
         return int(call(cuda.cuCtxGetCurrent))
 
     with ThreadPoolExecutor(1) as thread:
@@ -117,8 +120,8 @@ def test_a_thread_with_no_context_is_left_with_none(cuda, engine):
 
 
 def test_closing_one_leaves_another_running(engine):
-    before = engine.embed_crops(CROPS)
+    before = engine.embed_crops(CROPS, color="rgb")
     for _ in range(3):
         with Embedder(engine.path) as other:
-            assert compare(before, other.embed_crops(CROPS)).within("fp32")
-    assert compare(before, engine.embed_crops(CROPS)).within("fp32")
+            assert compare(before, other.embed_crops(CROPS, color="rgb")).within("fp32")
+    assert compare(before, engine.embed_crops(CROPS, color="rgb")).within("fp32")

@@ -59,7 +59,9 @@ def assert_gives(path, pixels, tolerance=1e-5):
     onnx.checker.check_model(path, full_check=True)
     expected = pixels.reshape(len(pixels), -1) @ WEIGHTS
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
-    np.testing.assert_allclose(Embedder(path, threads=1).embed(CROPS), expected, atol=tolerance)
+    np.testing.assert_allclose(
+        Embedder(path, threads=1).embed(CROPS, color="rgb"), expected, atol=tolerance
+    )
 
 
 @pytest.fixture

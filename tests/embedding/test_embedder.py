@@ -51,12 +51,12 @@ def files(tmp_path_factory):
 def test_vectors_are_those_of_pillow_and_the_reference_evaluator(model, embedder):
     resized = [Image.fromarray(p).resize((16, 32), Image.Resampling.BILINEAR) for p in PEOPLE[:3]]
     (expected,) = ReferenceEvaluator(str(model)).run(None, {"crops": np.stack(resized)})
-    assert_same(embedder.embed_crops(np.stack(resized)), expected)
-    np.testing.assert_allclose(embedder.embed(PEOPLE[:3]), expected, atol=5e-3)
+    assert_same(embedder.embed_crops(np.stack(resized), color="rgb"), expected)
+    np.testing.assert_allclose(embedder.embed(PEOPLE[:3], color="rgb"), expected, atol=5e-3)
 
 
 def test_every_way_in_gives_the_same_vectors(embedder, files):
-    expected = embedder.embed(PEOPLE)
+    expected = embedder.embed(PEOPLE, color="rgb")
     assert np.abs(embedder.embed(PEOPLE, color="bgr") - expected).max(axis=1).min() > 0.01
     sizes = [[left, top, 30, 70] for left, top, _, _ in BOXES]
     for vectors in (
@@ -65,22 +65,42 @@ def test_every_way_in_gives_the_same_vectors(embedder, files):
         embedder.embed(np.array(files, str)),
         embedder.embed(map(Image.fromarray, PEOPLE), color="bgr"),
         embedder.embed(np.stack(PEOPLE)[..., ::-1].copy(), color="bgr"),
-        embedder.embed([*PEOPLE[:20], *files[20:50], *PEOPLE[50:]]),
+        embedder.embed([*PEOPLE[:20], *files[20:50], *PEOPLE[50:]], color="rgb"),
         np.concatenate([batch.vectors for batch in embedder.embed_files(files)]),
-        embedder.embed_boxes(FRAME, BOXES).vectors,
+        embedder.embed_boxes(FRAME, BOXES, color="rgb").vectors,
         embedder.embed_boxes(Image.fromarray(FRAME), np.asfortranarray(BOXES)).vectors,
         embedder.embed_boxes(FRAME[..., ::-1].copy(), sizes, "bgr", "xywh").vectors,
     ):
         assert_same(vectors, expected)
 
 
+def test_a_colour_array_has_no_default_order(embedder):
+    crops = np.stack([person[:32, :16] for person in PEOPLE[:3]])
+    for call in (
+        lambda: embedder.embed(PEOPLE[0]),
+        lambda: embedder.embed([Image.fromarray(PEOPLE[0]), PEOPLE[1]]),
+        lambda: embedder.embed_boxes(FRAME, BOXES),
+        lambda: embedder.embed_boxes(FRAME, []),
+        lambda: embedder.embed_crops(crops),
+    ):
+        with pytest.raises(InputError, match="color='bgr' if it comes from OpenCV"):
+            call()
+    expected = embedder.embed(map(Image.fromarray, crops))
+    assert_same(embedder.embed_crops(crops[..., ::-1], color="bgr"), expected)
+    grey = PEOPLE[0][..., 0]
+    assert_same(embedder.embed(grey), embedder.embed(Image.fromarray(grey)))
+
+
 def test_one_picture_or_none(embedder, files):
     for one in (files[0], str(files[0]), PEOPLE[0], Image.fromarray(PEOPLE[0])):
-        assert_same(embedder.embed(one), embedder.embed(PEOPLE[:1]))
-    assert_same(embedder.embed_boxes(FRAME, BOXES[0]).vectors, embedder.embed(PEOPLE[:1]))
+        assert_same(embedder.embed(one, color="rgb"), embedder.embed(PEOPLE[:1], color="rgb"))
+    assert_same(
+        embedder.embed_boxes(FRAME, BOXES[0], color="rgb").vectors,
+        embedder.embed(PEOPLE[:1], color="rgb"),
+    )
     assert embedder.embed([]).shape == (0, 24)
     for none in ([], np.empty((0, 4)), np.empty((0, 6))):
-        found = embedder.embed_boxes(FRAME, none)
+        found = embedder.embed_boxes(FRAME, none, color="rgb")
         assert (found.vectors.shape, found.valid.shape) == ((0, 24), (0,))
 
 
@@ -90,22 +110,26 @@ def test_a_reader_may_reuse_its_array(embedder):
             buffer[:] = person
             yield buffer
 
-    assert_same(embedder.embed(reader(PEOPLE[0].copy())), embedder.embed(PEOPLE))
+    assert_same(
+        embedder.embed(reader(PEOPLE[0].copy()), color="rgb"), embedder.embed(PEOPLE, color="rgb")
+    )
 
 
 def test_invalid_boxes_keep_their_rows(embedder):
     empty, backwards, outside = [9, 9, 9, 50], [50, 60, 10, 20], [160, 0, 200, 50]
     boxes = [empty, [-9, -9, 30, 70], backwards, outside, [np.nan, 0, 9, 9], [0, 0, np.inf, 9]]
-    found = embedder.embed_boxes(FRAME, boxes)
+    found = embedder.embed_boxes(FRAME, boxes, color="rgb")
     assert found.valid.tolist() == [False, True, False, False, False, False]
     assert not found.vectors[~found.valid].any()
-    assert_same(found.vectors[found.valid], embedder.embed(PEOPLE[0]))
-    assert not embedder.embed_boxes(FRAME, [[np.inf, 0, -np.inf, 9]], box_format="xywh").valid.any()
+    assert_same(found.vectors[found.valid], embedder.embed(PEOPLE[0], color="rgb"))
+    assert not embedder.embed_boxes(
+        FRAME, [[np.inf, 0, -np.inf, 9]], box_format="xywh", color="rgb"
+    ).valid.any()
 
 
 def test_the_callers_boxes_are_left_alone(embedder):
     boxes = np.array([[5.0, 5, 30, 70]])
-    embedder.embed_boxes(FRAME, boxes, box_format="xywh")
+    embedder.embed_boxes(FRAME, boxes, box_format="xywh", color="rgb")
     assert boxes.tolist() == [[5, 5, 30, 70]]
 
 
@@ -129,7 +153,7 @@ def test_bad_frames_and_boxes(embedder, arguments, message):
 def test_crops_must_be_ready(embedder):
     for crops in (np.stack(PEOPLE), np.zeros((1, 32, 16, 3))):
         with pytest.raises(ImageError, match=r"not uint8 \(N, 32, 16, 3\)"):
-            embedder.embed_crops(crops)
+            embedder.embed_crops(crops, color="rgb")
 
 
 def test_bad_files_raise_or_are_listed(embedder, files, tmp_path):
@@ -144,7 +168,9 @@ def test_bad_files_raise_or_are_listed(embedder, files, tmp_path):
     batches = list(embedder.embed_files(paths, lambda *step: steps.append(step)))
     assert [path for batch in batches for path in batch.paths] == files
     assert [path for batch in batches for path in batch.unreadable] == missing
-    assert_same(np.concatenate([batch.vectors for batch in batches]), embedder.embed(PEOPLE))
+    assert_same(
+        np.concatenate([batch.vectors for batch in batches]), embedder.embed(PEOPLE, color="rgb")
+    )
     assert steps == sorted(set(steps))
     assert steps[-1] == (170, 170)
 
@@ -159,7 +185,7 @@ def test_files_are_read_only_a_little_ahead(embedder, files):
 
 def test_four_threads_give_the_serial_results(embedder, files):
     def work(start):
-        found = embedder.embed_boxes(FRAME, BOXES[start:])
+        found = embedder.embed_boxes(FRAME, BOXES[start:], color="rgb")
         return np.concatenate([found.vectors, embedder.embed(files[start:])])
 
     starts = range(0, 100, 9)
@@ -170,9 +196,9 @@ def test_four_threads_give_the_serial_results(embedder, files):
 
 @pytest.mark.parametrize("threads", [1, 3, 7])
 def test_the_number_of_threads_and_of_crops_does_not_matter(model, embedder, threads):
-    expected, other = embedder.embed(PEOPLE), Embedder(model, threads=threads)
+    expected, other = embedder.embed(PEOPLE, color="rgb"), Embedder(model, threads=threads)
     for count in (1, 2, 3, 6, 7, 13, 47, 100):
-        assert_same(other.embed(PEOPLE[:count]), expected[:count])
+        assert_same(other.embed(PEOPLE[:count], color="rgb"), expected[:count])
 
 
 def test_calls_keep_nothing(embedder):
@@ -180,7 +206,7 @@ def test_calls_keep_nothing(embedder):
     sizes = []
     for _ in range(2):
         for _ in range(2000):  # the first round also fills the interpreter's caches
-            embedder.embed_boxes(FRAME, BOXES[:3])
+            embedder.embed_boxes(FRAME, BOXES[:3], color="rgb")
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
@@ -198,10 +224,10 @@ def test_closing_frees_the_model(embedder):
     backend = weakref.ref(embedder._backend)
     with embedder:
         copy = pickle.loads(pickle.dumps(embedder))
-        assert_same(copy.embed(PEOPLE[0]), embedder.embed(PEOPLE[0]))
+        assert_same(copy.embed(PEOPLE[0], color="rgb"), embedder.embed(PEOPLE[0], color="rgb"))
     assert backend() is None
     with pytest.raises(InputError, match="closed"):
-        embedder.embed(PEOPLE[0])
+        embedder.embed(PEOPLE[0], color="rgb")
 
 
 @pytest.mark.parametrize(
@@ -257,7 +283,7 @@ def test_writing_a_card_keeps_the_rest_of_the_file(model):
 def test_a_card_must_fit_its_graph(model, change):
     write_card(model, replace(read_card(model), **change))
     with pytest.raises(ModelError, match=r"tiny\.onnx"):
-        Embedder(model).embed(PEOPLE[0])
+        Embedder(model).embed(PEOPLE[0], color="rgb")
 
 
 def test_nan_never_leaves(model):
@@ -267,7 +293,7 @@ def test_nan_never_leaves(model):
     onnx.save(graph, model)
     write_card(model, card)
     with pytest.raises(ModelError, match="length nan"):
-        Embedder(model).embed_boxes(FRAME, BOXES)
+        Embedder(model).embed_boxes(FRAME, BOXES, color="rgb")
 
 
 def test_a_gpu_frame_needs_a_gpu_embedder(embedder):
@@ -276,7 +302,7 @@ def test_a_gpu_frame_needs_a_gpu_embedder(embedder):
             return 2, 0
 
     with pytest.raises(DeviceError, match="device='cuda'"):
-        embedder.embed_boxes(GpuArray(), BOXES)
+        embedder.embed_boxes(GpuArray(), BOXES, color="rgb")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
@@ -285,7 +311,7 @@ def test_importing_is_light_and_inference_needs_no_training_package(model):
 import os, sys, reidsdk
 assert len(os.listdir("/proc/self/task")) == 1 and "numpy" not in sys.modules
 import numpy
-reidsdk.Embedder({str(model)!r}).embed(numpy.ones((9, 9, 3), "uint8"))
+reidsdk.Embedder({str(model)!r}).embed(numpy.ones((9, 9), "uint8"))
 assert not {{"torch", "onnx", "cv2"}} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -296,7 +322,7 @@ assert not {{"torch", "onnx", "cv2"}} & set(sys.modules)
 def test_a_forked_process_embeds_and_exits(model):
     program = f"""
 import os, signal, numpy, reidsdk
-embedder, picture = reidsdk.Embedder({str(model)!r}, threads=2), numpy.ones((9, 9, 3), "uint8")
+embedder, picture = reidsdk.Embedder({str(model)!r}, threads=2), numpy.ones((9, 9), "uint8")
 vector = embedder.embed(picture)
 if os.fork():
     assert os.wait()[1] == 0

@@ -89,7 +89,7 @@ def test_exif_rotation_is_undone_once(tmp_path, orientation, suffix):
 
 def test_arrays_of_any_channels():
     opaque = np.dstack([CLEAN, np.full_like(GREY, 255)])
-    assert (load_crops([opaque, np.asfortranarray(CLEAN)], 48, 24) == CLEAN).all()
+    assert (load_crops([opaque, np.asfortranarray(CLEAN)], 48, 24, color="rgb") == CLEAN).all()
     assert (load_crops([opaque[..., [2, 1, 0, 3]]], 48, 24, "bgr") == CLEAN).all()
     assert (load_crops([GREY, GREY[..., None]], 48, 24) == GREY[..., None]).all()
 
@@ -107,7 +107,7 @@ def test_arrays_of_any_channels():
 )
 def test_bad_arrays_are_named(picture, message):
     with pytest.raises(ImageError, match=f"image 1.*{message}"):
-        load_crops([CLEAN, picture], 8, 8)
+        load_crops([CLEAN, picture], 8, 8, color="rgb")
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "bmp", "gif"])

@@ -22,7 +22,9 @@ FIRST_VALUES = [
 
 def test_a_model_of_format_1_gives_its_vectors_and_card():
     embedder = Embedder(HERE / "model-1.onnx")
-    np.testing.assert_allclose(embedder.embed_crops(CROPS)[:, :5], FIRST_VALUES, atol=1e-4)
+    np.testing.assert_allclose(
+        embedder.embed_crops(CROPS, color="rgb")[:, :5], FIRST_VALUES, atol=1e-4
+    )
     assert embedder.card.fingerprint == FINGERPRINT
     assert embedder.card.mahalanobis.shape == (12, 8)
 

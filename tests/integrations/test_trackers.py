@@ -12,7 +12,9 @@ def test_every_box_gets_a_unit_vector_and_an_empty_one_resembles_nobody(tmp_path
     boxes = np.array([[10, 20, 40, 80], [200, 0, 230, 60], [5, 5, 5, 50]], np.float32)
 
     features = model.get_features(boxes, frame)
-    np.testing.assert_array_equal(features[:1], embedder.embed(frame[20:80, 10:40, ::-1]))
+    np.testing.assert_array_equal(
+        features[:1], embedder.embed(frame[20:80, 10:40, ::-1], color="rgb")
+    )
     np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, atol=1e-6)
     assert np.abs(features @ features.T - np.eye(3)).max() < 0.2
     np.testing.assert_array_equal(model.get_features(boxes, frame), features)

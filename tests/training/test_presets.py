@@ -36,7 +36,7 @@ def test_takes_a_step_exports_and_matches_pytorch(name, people, tmp_path):
     others = load_crops(paths[-3:], 128, 32)
     with torch.no_grad():
         wanted = network.eval()(torch.from_numpy(others)).numpy()
-    vectors = Embedder(tmp_path / "model.onnx", threads=1).embed_crops(others)
+    vectors = Embedder(tmp_path / "model.onnx", threads=1).embed_crops(others, color="rgb")
     np.testing.assert_allclose(vectors, wanted, atol=1e-4)
     assert np.ptp(wanted, axis=0).max() > 1e-3
     (tmp_path / "model.onnx").unlink()

@@ -128,7 +128,7 @@ def _build_plan(
         errors = "".join(f"\n  {parser.get_error(each)}" for each in range(parser.num_errors))
         raise ModelError(f"{model}: TensorRT cannot parse this model:{errors}")
     with Embedder(model) as cpu:  # GPU buffers are sized by the card, so the graph must keep to it.
-        cpu.embed([np.random.default_rng(0).integers(0, 256, (64, 32, 3), np.uint8)])
+        cpu.embed([np.random.default_rng(0).integers(0, 256, (64, 32, 3), np.uint8)], color="rgb")
     if timing_cache is not None:
         saved = Path(timing_cache).read_bytes() if Path(timing_cache).exists() else b""
         cache = config.create_timing_cache(saved)

@@ -155,7 +155,7 @@ def _check(network: DualPyramidNetwork, path: Path) -> Agreement:
     if not np.ptp(wanted, axis=0).max() > 1e-6:
         raise ModelError("the network gives every crop the same vector, or NaN; train it again")
     embedder = Embedder(path, threads=torch.get_num_threads())
-    agreement = compare(wanted, embedder.embed_crops(crops))
+    agreement = compare(wanted, embedder.embed_crops(crops, color="rgb"))
     embedder.close()
     # Vectors that all but coincide pass any test of cosines, so rankings are compared too.
     if not agreement.within("fp32") or agreement.neighbours_kept < _NEIGHBOURS_KEPT:

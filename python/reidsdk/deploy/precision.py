@@ -82,7 +82,7 @@ def convert(
         return (lambda done, _: progress(start + done, total)) if progress else None
 
     with Embedder(source) as original:
-        reference = original.embed_crops(held_out, stage(0))
+        reference = original.embed_crops(held_out, stage(0), color="rgb")
     graph = Graph(load_model(source))
     levels = graph.measure(calibration, stage(len(held_out)))
     if precision == "fp16":
@@ -95,7 +95,9 @@ def convert(
     with replacing(output, personal=False) as partial:
         partial.write_bytes(model.SerializeToString())
         with Embedder(partial) as converted:
-            agreement = compare(reference, converted.embed_crops(held_out, stage(len(paths))))
+            agreement = compare(
+                reference, converted.embed_crops(held_out, stage(len(paths)), color="rgb")
+            )
         if agreement.loss > max_loss:
             raise ModelError(
                 f"{card.name} loses too much in {precision}, where the loss may be {max_loss:g}: "

@@ -85,7 +85,7 @@ def verify(
             "resize", "cuda core", partial(_resize_on_gpu, frame, boxes, cut, gpu), no_core
         )
 
-        vectors = cpu.embed_crops(crops)
+        vectors = cpu.embed_crops(crops, color="rgb")
         yield _check("network", "onnxruntime cpu", partial(_network, cpu, crops[:8], vectors[:8]))
 
         def open_engine() -> Embedder:
@@ -200,7 +200,9 @@ def _resize_on_gpu(
 
 def _network(embedder: Embedder, crops: NDArray[np.uint8], vectors: NDArray[np.float32]) -> Outcome:
     """Runtimes choose kernels by the batch's size, so batches of 1, 2 and the rest are all run."""
-    found = np.concatenate([embedder.embed_crops(part) for part in np.split(crops, [1, 3])])
+    found = np.concatenate(
+        [embedder.embed_crops(part, color="rgb") for part in np.split(crops, [1, 3])]
+    )
     agreement = compare(vectors, found)
     return agreement.within(embedder.card.precision), str(agreement)
 
@@ -208,7 +210,10 @@ def _network(embedder: Embedder, crops: NDArray[np.uint8], vectors: NDArray[np.f
 def _boxes(
     embedder: Embedder, frame: NDArray[np.uint8], boxes: NDArray[np.float64], cut: NDArray[np.uint8]
 ) -> Outcome:
-    agreement = compare(embedder.embed_crops(cut), embedder.embed_boxes(frame, boxes).vectors)
+    agreement = compare(
+        embedder.embed_crops(cut, color="rgb"),
+        embedder.embed_boxes(frame, boxes, color="rgb").vectors,
+    )
     return agreement.within(embedder.card.precision), str(agreement)
 
 

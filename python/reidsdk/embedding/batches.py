@@ -25,13 +25,13 @@ class Batch:
         """Fills some of the rows that wait for a file."""
         for row in rows:
             try:
-                load_crop(self.files[row], row, "rgb", self.crops[row])
+                load_crop(self.files[row], row, None, self.crops[row])
             except ImageError as error:
                 self.errors[row] = ImageError(*error.args)  # the traceback holds the picture
 
 
 def crop_batches(
-    pictures: Iterable[Picture], color: Color, shape: tuple[int, int, int], decoders: int
+    pictures: Iterable[Picture], color: Color | None, shape: tuple[int, int, int], decoders: int
 ) -> Generator[Batch, None, None]:
     """Yields batches of at most `shape` (count, height, width) in order, decoding one ahead."""
     numbered = enumerate(pictures)

@@ -78,7 +78,7 @@ class Embedder:
     def embed(
         self,
         images: Picture | Iterable[Picture],
-        color: Color = "rgb",
+        color: Color | None = None,
         progress: Progress | None = None,
     ) -> NDArray[np.float32]:
         """The (N, D) vectors of paths, PIL images or uint8 arrays, each of one person.
@@ -86,7 +86,8 @@ class Embedder:
         One picture alone gives (1, D). `color` is the channel order of arrays. The first bad
         picture raises `ImageError`; `embed_files` goes on instead.
         """
-        check_color(color)
+        if color is not None:
+            check_color(color)
         backend, pictures = self._running(), _pictures(images)
         total, done = length_hint(pictures), 0
         vectors = np.empty((total, self.card.dimension), np.float32)
@@ -109,7 +110,7 @@ class Embedder:
         """Yields the vectors of any number of files, a batch at a time, and lists bad files."""
         backend, pictures = self._running(), _pictures(paths)
         total, done = length_hint(pictures), 0
-        with closing(self._batches(backend, map(_path, pictures), "rgb")) as batches:
+        with closing(self._batches(backend, map(_path, pictures), None)) as batches:
             for batch in batches:
                 good = [row for row in batch.files if row not in batch.errors]
                 result = FileVectors(
@@ -126,15 +127,21 @@ class Embedder:
                 yield result
 
     def embed_crops(
-        self, crops: NDArray[np.uint8], progress: Progress | None = None
+        self,
+        crops: NDArray[np.uint8],
+        progress: Progress | None = None,
+        *,
+        color: Color | None = None,
     ) -> NDArray[np.float32]:
-        """The vectors of (N, height, width, 3) uint8 RGB crops that have the card's size."""
+        """The vectors of (N, height, width, 3) uint8 crops that have the card's size."""
         backend, crops = self._running(), np.asarray(crops)
         if crops.dtype != np.uint8 or crops.shape[1:] != (self.card.height, self.card.width, 3):
             raise ImageError(
                 f"crops is {crops.dtype} {crops.shape}, not uint8 (N, {self.card.height}, "
                 f"{self.card.width}, 3); `embed` takes pictures of any size"
             )
+        check_color(color)
+        crops = crops[..., ::-1] if color == "bgr" else crops
         vectors = np.empty((len(crops), self.card.dimension), np.float32)
         for start in range(0, len(crops), backend.batch_size):
             rows = slice(start, min(start + backend.batch_size, len(crops)))
@@ -144,7 +151,11 @@ class Embedder:
         return vectors
 
     def embed_boxes(
-        self, frame: Any, boxes: ArrayLike, color: Color = "rgb", box_format: BoxFormat = "xyxy"
+        self,
+        frame: Any,
+        boxes: ArrayLike,
+        color: Color | None = None,
+        box_format: BoxFormat = "xyxy",
     ) -> BoxVectors:
         """The vectors of the people in `boxes` of one uint8 frame, which is read in place.
 
@@ -211,7 +222,7 @@ class Embedder:
         return backend
 
     def _batches(
-        self, backend: Backend, pictures: Iterable[Picture], color: Color
+        self, backend: Backend, pictures: Iterable[Picture], color: Color | None
     ) -> Generator[Batch, None, None]:
         shape = (backend.batch_size, self.card.height, self.card.width)
         return crop_batches(pictures, color, shape, min(self._cores, 8))

@@ -29,7 +29,7 @@ def read_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
 
 
 def load_crops(
-    images: Iterable[Picture], height: int, width: int, color: Color = "rgb"
+    images: Iterable[Picture], height: int, width: int, color: Color | None = None
 ) -> NDArray[np.uint8]:
     """Resizes whole pictures to (N, height, width, 3) RGB. `color` applies to arrays alone."""
     pictures = list(images)
@@ -39,7 +39,7 @@ def load_crops(
     return crops
 
 
-def load_crop(picture: Picture, number: int, color: Color, crop: NDArray[np.uint8]) -> None:
+def load_crop(picture: Picture, number: int, color: Color | None, crop: NDArray[np.uint8]) -> None:
     """Resizes a whole picture into `crop`. `number` names it in errors, unless it is a path."""
     if isinstance(picture, str | os.PathLike):
         pixels = read_image(picture)
@@ -50,9 +50,10 @@ def load_crop(picture: Picture, number: int, color: Color, crop: NDArray[np.uint
     _core.resize_into(pixels, crop)
 
 
-def rgb_view(array: object, color: Color, name: str) -> NDArray[np.uint8]:
+def rgb_view(array: object, color: Color | None, name: str) -> NDArray[np.uint8]:
     """A grey, three-channel or four-channel array as (H, W, 3) RGB, with no copy."""
-    check_color(color)
+    if color is not None:
+        check_color(color)
     if isinstance(array, Image.Image):
         return _decode(array, name)
     if not hasattr(array, "__array__"):
@@ -76,11 +77,17 @@ def rgb_view(array: object, color: Color, name: str) -> NDArray[np.uint8]:
     _check_size(shape[1], shape[0], name)
     if pixels.shape[2] == 1:
         return np.broadcast_to(pixels, (*shape[:2], 3))
+    check_color(color)
     return pixels[..., 2::-1] if color == "bgr" else pixels[..., :3]
 
 
-def check_color(color: str) -> None:
-    """Refuses anything but the two channel orders."""
+def check_color(color: str | None) -> None:
+    """Refuses anything but the two channel orders. A wrong guess would ruin every match unseen."""
+    if color is None:
+        raise InputError(
+            "an array does not say which order its colours are in; give color='bgr' if it comes "
+            "from OpenCV, or color='rgb' if from Pillow, imageio, PyAV or torchvision"
+        )
     if color not in ("rgb", "bgr"):
         raise InputError(f"color is {color!r}; give 'rgb', or 'bgr' for OpenCV's arrays")
 
