@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
 from reidsdk.models.card import INPUT_NAME
-from reidsdk.models.onnx_package import onnx
+from reidsdk.models.onnx_package import onnx, opset_of
 from reidsdk.progress import Progress
 
 PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -154,8 +154,7 @@ class Graph:
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
     """`model` with constants and batch norms folded, still in standard operators alone."""
-    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    if opset < _PER_CHANNEL_OPSET:
+    if opset_of(model) < _PER_CHANNEL_OPSET:
         model = onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET)
     with tempfile.TemporaryDirectory() as folder:
         path = str(Path(folder, "folded.onnx"))

@@ -1,10 +1,8 @@
-"""Wraps another project's ONNX model, and the preprocessing that it expects, in our format."""
+"""Wraps an ONNX or OpenVINO model from another project, with its preprocessing, in our format."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,57 +13,17 @@ from reidsdk import _core
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
 from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
-from reidsdk.embedding.images import Color, check_color, find_images, load_crops
+from reidsdk.embedding.images import find_images, load_crops
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
-from reidsdk.models.card import INPUT_NAME, METADATA_KEY, OUTPUT_NAME, ModelCard
-from reidsdk.models.onnx_package import load_model, onnx, with_card
+from reidsdk.models.card import INPUT_NAME, METADATA_KEY, ModelCard
+from reidsdk.models.onnx_package import OPSET, load_model, onnx, opset_of, with_card
+from reidsdk.models.openvino import read_ir
+from reidsdk.models.surround import PROJECTS, Ports, Preprocessing, fingerprint, surround
 
-_OPSET = 17  # what quantisation and TensorRT handle best
+__all__ = ["PROJECTS", "Preprocessing", "wrap"]
+
 _FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """A model's input is (pixel / 255 * white - mean) / std, with channels in `color`'s order."""
-
-    white: float
-    mean: tuple[float, ...] = (0.0, 0.0, 0.0)
-    std: tuple[float, ...] = (1.0, 1.0, 1.0)
-    color: Color = "rgb"
-
-    def __post_init__(self) -> None:
-        check_color(self.color)
-        if self.white not in (1, 255):
-            raise InputError(f"white is {self.white}; give 1 or 255, the value of a white pixel")
-        mean, std = self.mean, self.std
-        if len(mean) != 3 or len(std) != 3 or not np.isfinite([mean, std]).all() or min(std) <= 0:
-            raise InputError(f"mean is {mean} and std {std}; give three numbers each, std above 0")
-        in_bytes = max(*mean, *std) > 1
-        if (any(mean) or set(std) != {1}) and in_bytes != (self.white == 255):
-            raise InputError(
-                f"mean {mean} and std {std} do not suit pixels from 0 to {self.white:g}; "
-                f"give white as {255 if in_bytes else 1}"
-            )
-
-
-PROJECTS = {
-    "torchreid": Preprocessing(1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "fast-reid": Preprocessing(255),  # its exported graphs normalise for themselves
-}
-
-
-@dataclass(frozen=True)
-class _Ports:
-    """How pictures go into a graph and vectors come out. `batch` is None where any will do."""
-
-    input: str
-    output: str
-    element: int
-    batch: int | None
-    planar: bool
-    height: int
-    width: int
 
 
 def wrap(
@@ -83,7 +41,11 @@ def wrap(
     `size` (height, width) is needed if the graph leaves it open, and `tensor` if the graph has
     several outputs. A fixed batch size is freed.
     """
-    original = load_model(source)
+    if Path(source).suffix.lower() == ".xml":
+        original, identity = read_ir(source), Path(source).with_suffix(".bin").read_bytes()
+    else:
+        original = load_model(source)
+        identity = original.graph.SerializeToString()
     if any(entry.key == METADATA_KEY for entry in original.metadata_props):
         raise ModelError(f"{source}: it is a reidsdk model already, so open it as it is")
     if Path(output).exists() and Path(output).samefile(source):
@@ -96,13 +58,9 @@ def wrap(
         )
     crops = load_crops(find_images(SAMPLES / "queries")[:7], ports.height, ports.width)
     expected = _original_vectors(original, source, ports, preprocessing, crops)
-    digest = hashlib.sha256(original.graph.SerializeToString())
-    numbers = [preprocessing.white, *preprocessing.mean, *preprocessing.std]
-    digest.update(np.array([*numbers, ports.height, ports.width], "<f4").tobytes())
-    digest.update(f"{preprocessing.color} {ports.output}".encode())
     card = ModelCard(
         Path(source).stem,
-        digest.hexdigest()[:32],
+        fingerprint(identity, ports, preprocessing),
         ports.height,
         ports.width,
         expected.shape[1],
@@ -112,7 +70,7 @@ def wrap(
     )
     reason = ""
     for network in _with_any_batch(original, ports):
-        model = with_card(_surround(network, ports, preprocessing, card.dimension), card)
+        model = with_card(surround(network, ports, preprocessing, card.dimension), card)
         data = model.SerializeToString()
         try:
             session = _session(data)
@@ -134,7 +92,7 @@ def wrap(
 
 def _find_ports(
     model: onnx.ModelProto, source: object, size: tuple[int, int] | None, tensor: str | None
-) -> _Ports:
+) -> Ports:
     weights = {each.name for each in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in weights]
     if len(inputs) != 1:
@@ -160,10 +118,10 @@ def _find_ports(
     if min(height, width) < 1 or max(height, width) > _core.MAX_CROP_SIDE:
         raise InputError(f"size is {height}x{width}; each side must be 1 to {_core.MAX_CROP_SIDE}")
     output = tensor or outputs[0]
-    return _Ports(inputs[0].name, output, kind.elem_type, shape[0], planar, height, width)
+    return Ports(inputs[0].name, output, kind.elem_type, shape[0], planar, height, width)
 
 
-def _subtracts_mean(model: onnx.ModelProto, ports: _Ports) -> bool:
+def _subtracts_mean(model: onnx.ModelProto, ports: Ports) -> bool:
     name = ports.input
     for node in model.graph.node:
         if name in node.input:
@@ -180,7 +138,7 @@ def _session(model: bytes) -> Any:
 def _original_vectors(
     model: onnx.ModelProto,
     source: object,
-    ports: _Ports,
+    ports: Ports,
     declared: Preprocessing,
     crops: NDArray[np.uint8],
 ) -> NDArray[np.float64]:
@@ -208,12 +166,12 @@ def _original_vectors(
     return unit
 
 
-def _with_any_batch(original: onnx.ModelProto, ports: _Ports) -> Iterator[onnx.ModelProto]:
+def _with_any_batch(original: onnx.ModelProto, ports: Ports) -> Iterator[onnx.ModelProto]:
     """Yields the network as it is, and then with a fixed batch size taken out of its reshapes."""
     model = original
-    if _opset(model) < _OPSET:
+    if opset_of(model) < OPSET:
         with suppress(RuntimeError):  # an operator that cannot be converted still runs as it is
-            model = onnx.version_converter.convert_version(model, _OPSET)
+            model = onnx.version_converter.convert_version(model, OPSET)
     yield model
     if ports.batch is None:
         return
@@ -229,61 +187,3 @@ def _with_any_batch(original: onnx.ModelProto, ports: _Ports) -> Iterator[onnx.M
                 node.ClearField("attribute")
                 graph.initializer.append(onnx.numpy_helper.from_array(shape, node.input[1]))
     yield model
-
-
-def _opset(model: onnx.ModelProto) -> int:
-    return max(int(each.version) for each in model.opset_import if each.domain in ("", "ai.onnx"))
-
-
-def _surround(
-    network: onnx.ModelProto, ports: _Ports, declared: Preprocessing, dimension: int
-) -> onnx.ModelProto:
-    """Puts the preprocessing before the network, and the scaling to unit length after it."""
-    model = onnx.compose.add_prefix(network, "network/", rename_functions=False)
-    graph, node, float32 = model.graph, onnx.helper.make_node, onnx.TensorProto.FLOAT
-    constants: dict[str, NDArray[Any]] = {}
-
-    # TensorRT takes uint8 only into a cast.
-    before = [node("Cast", [INPUT_NAME], ["step0"], to=float32)]
-
-    def then(operator: str, *operands: str, **attributes: Any) -> None:
-        step = len(before)
-        before.append(node(operator, [f"step{step - 1}", *operands], [f"step{step}"], **attributes))
-
-    if ports.planar:
-        then("Transpose", perm=[0, 3, 1, 2])
-    if declared.color == "bgr":
-        constants["reversed"] = np.array([2, 1, 0], np.int64)
-        then("Gather", "reversed", axis=1 if ports.planar else 3)
-    shape, level = (3, 1, 1) if ports.planar else (3,), 255 / declared.white
-    if any(declared.mean):
-        constants["mean"] = (np.reshape(declared.mean, shape) * level).astype(np.float32)
-        then("Sub", "mean")
-    constants["scale"] = (1 / (np.reshape(declared.std, shape) * level)).astype(np.float32)
-    then("Mul", "scale")
-    if ports.element != float32:
-        then("Cast", to=ports.element)
-    before[-1].output[0] = f"network/{ports.input}"
-
-    length = node("ReduceL2", ["flat"], ["length"], axes=[1])
-    if _opset(model) >= 18:
-        constants["axes"] = np.array([1], np.int64)
-        length = node("ReduceL2", ["flat", "axes"], ["length"])
-    after = [
-        node("Cast", [f"network/{ports.output}"], ["raw"], to=float32),
-        node("Flatten", ["raw"], ["flat"]),
-        length,
-        node("Div", ["flat", "length"], [OUTPUT_NAME]),
-    ]
-
-    nodes = [*before, *graph.node, *after]
-    for field in ("node", "input", "output", "value_info"):
-        graph.ClearField(field)
-    graph.node.extend(nodes)
-    graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in constants.items())
-    port = onnx.helper.make_tensor_value_info
-    crops: list[str | int] = ["batch", ports.height, ports.width, 3]
-    graph.input.append(port(INPUT_NAME, onnx.TensorProto.UINT8, crops))
-    graph.output.append(port(OUTPUT_NAME, float32, ["batch", dimension]))
-    model.ir_version = max(model.ir_version, 8)  # older files must list weights as inputs
-    return model

@@ -1,17 +1,16 @@
-"""Editing ONNX files, which needs the `onnx` package. Inference never imports this."""
+"""Editing ONNX files, with the `onnx` package. It is slow to import, so inference never does."""
 
 import os
 
-from reidsdk.errors import ModelError, ReidError
+import onnx
+
+from reidsdk.errors import ModelError
 from reidsdk.models.card import ModelCard
 from reidsdk.models.onnx_file import card_entries
 
-try:
-    import onnx
-except ImportError as error:
-    raise ReidError("changing a model file needs `pip install 'reidsdk[onnx]'`") from error
+__all__ = ["OPSET", "load_model", "onnx", "opset_of", "with_card"]
 
-__all__ = ["load_model", "onnx", "with_card"]
+OPSET = 17  # what quantisation and TensorRT handle best
 
 
 def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
@@ -29,3 +28,8 @@ def with_card(model: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     ours = card_entries(card, model.graph.SerializeToString())
     onnx.helper.set_model_props(model, others | ours)
     return model
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the standard operators that `model` uses."""
+    return max(int(each.version) for each in model.opset_import if each.domain in ("", "ai.onnx"))
