@@ -16,6 +16,23 @@ from reidsdk.evaluation.metrics import Protocol, Report, evaluate
 from reidsdk.ranking import Index, Rerank
 
 MAX_CAMERAS = 16
+# Nine people make the 30 pairs from which an error rate can first be estimated. A figure that is
+# stored is read later without its sample, and a setting that is tuned follows the sample's luck.
+LEAST_TO_SHOW = 9
+LEAST_TO_KEEP = 20
+
+
+def too_few_people(dataset: Dataset, least: int = LEAST_TO_KEEP) -> str | None:
+    """Says why a test split is too small to trust, or gives None if it is large enough.
+
+    Only people with both a query and a gallery picture count. The default is the least for a score
+    that is stored or tuned on.
+    """
+    count = len({crop.person for crop in dataset.query} & {crop.person for crop in dataset.gallery})
+    if count >= least:
+        return None
+    who = "1 person is" if count == 1 else f"{count} people are"
+    return f"{who} too few to score or tune on; it takes {least}, with two pictures or more of each"
 
 
 class PairScore(NamedTuple):

@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import InputError, ModelError
+from reidsdk.formats import check_version
+from reidsdk.models.picture_set import PictureSet
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "reidsdk.card"
 INPUT_NAME = "crops"
 OUTPUT_NAME = "vectors"
@@ -38,7 +40,8 @@ class ModelCard:
 
     `fingerprint` names the trained weights, so a change of precision, a new threshold and an
     engine all keep it. `target` is the runtime that an INT8 graph was quantised for.
-    `mahalanobis` is the fitted metric's factor L, of shape (dimension, rank).
+    `mahalanobis` is the fitted metric's factor L, of shape (dimension, rank). `trained_on`
+    recognises the training pictures, so that they are never scored as if they were new.
     """
 
     name: str
@@ -54,15 +57,18 @@ class ModelCard:
     accuracy: Mapping[str, float] = field(default_factory=dict)
     thresholds: tuple[Threshold, ...] = ()
     mahalanobis: NDArray[np.float32] | None = field(default=None, repr=False)
+    trained_on: PictureSet = field(default_factory=PictureSet)
 
     def summary(self) -> dict[str, Any]:
-        """The card as JSON values, with the metric's rank in place of the metric."""
+        """The card as JSON values, with the metric's rank and the count of training pictures."""
         rank = None if self.mahalanobis is None else self.mahalanobis.shape[1]
-        return asdict(replace(self, mahalanobis=None)) | {"mahalanobis": rank}
+        sizes = {"mahalanobis": rank, "trained_on": len(self.trained_on)}
+        return asdict(replace(self, mahalanobis=None)) | sizes
 
     def to_json(self) -> str:
         """The text that model and engine files store."""
         values = self.summary() | {"format_version": FORMAT_VERSION}
+        values["trained_on"] = asdict(self.trained_on)
         if self.mahalanobis is not None:
             raw = self.mahalanobis.astype("<f4").tobytes()
             values["mahalanobis"] = base64.b64encode(raw).decode()
@@ -73,19 +79,17 @@ class ModelCard:
         """Reads `to_json`'s text; `source` names the file in errors."""
         try:
             values = json.loads(text)
-            version = values.pop("format_version")
-            if version == FORMAT_VERSION:
-                values["thresholds"] = tuple(Threshold(**each) for each in values["thresholds"])
-                if values["mahalanobis"] is not None:
-                    factor = np.frombuffer(base64.b64decode(values["mahalanobis"]), "<f4")
-                    values["mahalanobis"] = factor.reshape(values["dimension"], -1)
-                return cls(**values)
+            check_version(source, values.pop("format_version"), FORMAT_VERSION, ModelError)
+            values["thresholds"] = tuple(Threshold(**each) for each in values["thresholds"])
+            if values["mahalanobis"] is not None:
+                factor = np.frombuffer(base64.b64decode(values["mahalanobis"]), "<f4")
+                values["mahalanobis"] = factor.reshape(values["dimension"], -1)
+            values["trained_on"] = PictureSet(**values.get("trained_on", {}))
+            return cls(**values)
+        except ModelError:
+            raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ModelError(f"{source}: its model card is damaged ({error!r})") from error
-        raise ModelError(
-            f"{source}: its format version is {version}, and this reidsdk reads version "
-            f"{FORMAT_VERSION}; upgrade reidsdk"
-        )
 
 
 def as_cosine(threshold: object) -> float:
