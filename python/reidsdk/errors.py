@@ -13,6 +13,10 @@ class ImageError(InputError):
     """A picture is missing, damaged, too large or not a picture."""
 
 
+class VideoError(InputError):
+    """A video is missing, cannot be decoded or is not a video."""
+
+
 class DatasetError(InputError):
     """A data set's folder or CSV cannot be read as one."""
 

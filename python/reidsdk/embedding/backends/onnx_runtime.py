@@ -25,6 +25,7 @@ __all__ = [
     "SessionBackend",
     "one_line",
     "onnxruntime",
+    "open_session",
     "session_options",
 ]
 
@@ -44,6 +45,16 @@ def session_options(threads: int | None) -> Any:
 def one_line(error: Exception) -> str:
     """The runtime's message, which may span lines, on one."""
     return " ".join(str(error).split())
+
+
+def open_session(path: Path, options: Any) -> Any:
+    """A session that runs the graph in `path` on the CPU."""
+    try:
+        return onnxruntime.InferenceSession(
+            path, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:
+        raise ModelError(f"{path}: cannot be loaded: {one_line(error)}") from error
 
 
 class SessionBackend:
@@ -76,12 +87,7 @@ class SessionBackend:
         return options
 
     def _open(self, options: Any) -> Any:
-        try:
-            return onnxruntime.InferenceSession(
-                self.path, options, ["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:
-            raise ModelError(f"{self.path}: cannot be loaded: {one_line(error)}") from error
+        return open_session(self.path, options)
 
     def _failure(self, error: Exception) -> ReidError:
         return ModelError(f"{self.path}: ONNX Runtime cannot run it: {one_line(error)}")

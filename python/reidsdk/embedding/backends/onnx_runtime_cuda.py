@@ -10,7 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core
-from reidsdk.embedding.backends.onnx_runtime import SessionBackend, one_line, onnxruntime
+from reidsdk.embedding.backends.onnx_runtime import (
+    SessionBackend,
+    one_line,
+    onnxruntime,
+    open_session,
+)
 from reidsdk.errors import DeviceError, ReidError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 
@@ -63,43 +68,53 @@ class OnnxRuntimeCudaBackend(SessionBackend):
         return vectors
 
     def _open(self, options: Any) -> Any:
-        if _CUDA not in onnxruntime.get_available_providers():
-            installed = " and ".join(packages_distributions().get("onnxruntime", ["this build"]))
-            raise DeviceError(
-                f"device 'cuda' needs onnxruntime-gpu alone, and ONNX Runtime comes from "
-                f"{installed}; run `pip uninstall onnxruntime onnxruntime-gpu`, then "
-                "`pip install 'reidsdk[cuda]'`"
-            )
-        try:  # the runtime itself would print a page of warnings, and go on to use the CPU
-            ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-        except OSError as error:
-            raise DeviceError(
-                f"device 'cuda' needs an NVIDIA GPU and its driver ({error}); install the driver, "
-                "or use device 'cpu'"
-            ) from error
-        if _core.cuda_built() and self.gpu >= len(gpus := _core.cuda_devices()):
-            raise DeviceError(f"there is no cuda:{self.gpu}; this machine's GPUs are {gpus}")
-        if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that pip installed
-            onnxruntime.preload_dlls()
-        settings = {
-            "device_id": self.gpu,
-            "use_tf32": 0,  # an FP32 model gives the CPU's vectors
-            "cudnn_conv_algo_search": "HEURISTIC",  # no pause at each new number of boxes
-        }
-        try:
-            session = onnxruntime.InferenceSession(
-                self.path, options, [(_CUDA, settings)], enable_fallback=False
-            )
-        except Exception as error:
-            super()._open(options)  # raises if the fault is the file's
-            raise self._failure(error) from error
-        session.disable_fallback()
-        if session.get_providers()[0] != _CUDA:
-            raise DeviceError(
-                f"ONNX Runtime could not start on cuda:{self.gpu}; check the driver with "
-                "`nvidia-smi`, and get the CUDA libraries with `pip install 'reidsdk[cuda]'`"
-            )
-        return session
+        return open_cuda_session(self.path, self.gpu, options)
 
     def _failure(self, error: Exception) -> ReidError:
-        return DeviceError(f"ONNX Runtime failed on cuda:{self.gpu}: {one_line(error)}")
+        return cuda_failure(self.gpu, error)
+
+
+def open_cuda_session(path: Path, gpu: int, options: Any) -> Any:
+    """A session that runs the graph in `path` on one GPU, and never on the CPU instead."""
+    if _CUDA not in onnxruntime.get_available_providers():
+        installed = " and ".join(packages_distributions().get("onnxruntime", ["this build"]))
+        raise DeviceError(
+            f"device 'cuda' needs onnxruntime-gpu alone, and ONNX Runtime comes from "
+            f"{installed}; run `pip uninstall onnxruntime onnxruntime-gpu`, then "
+            "`pip install 'reidsdk[cuda]'`"
+        )
+    try:  # the runtime itself would print a page of warnings, and go on to use the CPU
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError as error:
+        raise DeviceError(
+            f"device 'cuda' needs an NVIDIA GPU and its driver ({error}); install the driver, "
+            "or use device 'cpu'"
+        ) from error
+    if _core.cuda_built() and gpu >= len(gpus := _core.cuda_devices()):
+        raise DeviceError(f"there is no cuda:{gpu}; this machine's GPUs are {gpus}")
+    if hasattr(onnxruntime, "preload_dlls"):  # finds the CUDA libraries that pip installed
+        onnxruntime.preload_dlls()
+    settings = {
+        "device_id": gpu,
+        "use_tf32": 0,  # an FP32 model gives the CPU's vectors
+        "cudnn_conv_algo_search": "HEURISTIC",  # no pause at each new number of boxes
+    }
+    try:
+        session = onnxruntime.InferenceSession(
+            path, options, [(_CUDA, settings)], enable_fallback=False
+        )
+    except Exception as error:
+        open_session(path, options)  # raises if the fault is the file's
+        raise cuda_failure(gpu, error) from error
+    session.disable_fallback()
+    if session.get_providers()[0] != _CUDA:
+        raise DeviceError(
+            f"ONNX Runtime could not start on cuda:{gpu}; check the driver with "
+            "`nvidia-smi`, and get the CUDA libraries with `pip install 'reidsdk[cuda]'`"
+        )
+    return session
+
+
+def cuda_failure(gpu: int, error: Exception) -> DeviceError:
+    """The runtime's error, as ours."""
+    return DeviceError(f"ONNX Runtime failed on cuda:{gpu}: {one_line(error)}")
