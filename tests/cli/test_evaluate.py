@@ -1,4 +1,5 @@
 import csv
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -166,7 +167,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(run):
     page = Page("report.html")
     assert "u" not in page.tags and page.tags.count("polyline") == 2
     assert {"<u>gate</u>", "$hall", '"&amp;', "<u>person-01"} <= set(page.text)
-    assert all(f"{100 * each['mean_ap']:.1f}" in page.text for each in result["results"])
+    assert all(f"{each['mean_ap']:.1%}" in page.text for each in result["results"])
+    precisions = [text for text in page.text if "average precision" in text]
+    assert precisions and all(re.match(r"average precision [\d.]+%,", t) for t in precisions)
     assert page.sources and all(source.startswith("data:image/jpeg") for source in page.sources)
 
 

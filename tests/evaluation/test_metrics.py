@@ -98,3 +98,16 @@ def test_queries_in_several_blocks_score_as_they_do_alone():
 def test_what_cannot_be_scored_is_explained(given, message):
     with pytest.raises(InputError, match=message):
         evaluate(np.eye(2), np.eye(2), **({"query_ids": [7, 8], "gallery_ids": [7, 8]} | given))
+
+
+@pytest.mark.parametrize(
+    ("asked", "held"), [("01", 1), ("1.0", 1), ("c1", 1), ("Door", "door"), ("door ", "door")]
+)
+@pytest.mark.parametrize("kind", ["ids", "cameras"])
+def test_one_label_written_in_two_ways_is_refused(kind, asked, held):
+    labels = {"query_ids": [5, 6], "gallery_ids": [5, 6]}
+    labels |= {"query_cameras": ["a", "a"], "gallery_cameras": ["b", "b"]}
+    assert evaluate(np.eye(2), np.eye(2), **labels).cmc[0] == 1
+    labels[f"query_{kind}"][0], labels[f"gallery_{kind}"][0] = asked, held
+    with pytest.raises(InputError, match=f"'{asked}' and the gallery's '{held}'"):
+        evaluate(np.eye(2), np.eye(2), **labels)

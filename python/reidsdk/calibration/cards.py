@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import stat
 from dataclasses import replace
 from pathlib import Path
 
+from reidsdk.calibration.thresholds import check_rate, check_size, check_useful
 from reidsdk.embedding.model_file import read_card, write_card
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
-from reidsdk.models.card import ModelCard, Threshold
+from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.onnx_file import STARTER
 
@@ -21,27 +23,38 @@ def store_threshold(
     """Writes a model or engine with `threshold` in its card, to the path that it returns.
 
     It takes the place of any threshold for the same rate and gallery size. The fingerprint stays,
-    so galleries open as before.
+    so galleries open as before. A link is written through, a file keeps its mode, and the copy of
+    a private model is private.
+
+    Raises `InputError` for a threshold that known people pass hardly more often than strangers,
+    or an `output` that is some other file.
     """
-    target = destination(model, output)
-    with replacing(target, personal=False) as partial:
+    if not isinstance(threshold, Threshold):
+        raise InputError(f"threshold is {threshold!r:.80}; give what Scores.threshold returns")
+    as_cosine(threshold)
+    check_rate(threshold.false_match_rate)
+    check_size(threshold.gallery_size)
+    check_useful(threshold)
+    card, target = _with(read_card(model), threshold), destination(model, output)
+    private = not (target.exists() or Path(model).stat().st_mode & stat.S_IROTH)
+    with replacing(target, personal=private) as partial:
         shutil.copyfile(model, partial)
-        write_card(partial, _with(read_card(model), threshold))
+        write_card(partial, card)
     return target
 
 
 def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> Path:
-    """`output`, or else the model itself. The packaged starter is copied to the current folder."""
-    source, starter = Path(model), STARTER.resolve()
-    if output is None and source.resolve() == starter:
-        output = STARTER.name
+    """`output`, or else the model itself. A packaged model is copied to the current folder."""
+    source, packaged = Path(model), STARTER.resolve().parent
+    if output is None and source.resolve().parent == packaged:
+        output = source.resolve().name
         if Path(output).exists():
             raise InputError(
                 f"{output} exists; add to its thresholds with --model {output}, or give another "
                 "name with --output"
             )
     target = source if output is None else Path(output)
-    if target.resolve() == starter:
+    if target.resolve().parent == packaged:
         raise InputError(f"{target} is part of the installed package; give another --output")
     if target.exists() and _kind(target) != _kind(source):
         raise InputError(f"{target} exists, and is not a copy of {source}; give another --output")

@@ -21,7 +21,10 @@ from reidsdk.ranking.arrays import as_storable
 # Crops of two look-alikes match again and again, so evidence is counted in pairs of people.
 # Thirty errors are the usual least from which to estimate a rate.
 MIN_PAIRS = 30
+MIN_PEOPLE = 9  # The fewest who make that many pairs.
 MAX_QUERIES = 20_000
+# Separation must lead chance by this much, and by 2.6 standard errors of a person's uniform draw.
+_LEAST_LEAD, _LUCK = 0.1, 0.75
 _BINS = 2**17
 _BLOCK_SCORES = 2**24
 
@@ -32,7 +35,8 @@ class Scores:
 
     `strangers` and `known` are the shares of searches in equal bins from -1 to 1. `rate_scale` is
     how many times larger the gallery is than the sample. `evidence` is the highest bin that
-    `MIN_PAIRS` pairs of different people reach.
+    `MIN_PAIRS` pairs of different people reach. `separation` is the chance that a crop is nearer to
+    its own person's crops than to as many of other people's: 0.5 for a model that knows nothing.
     """
 
     gallery_size: int
@@ -41,6 +45,7 @@ class Scores:
     rate_scale: float
     evidence: int
     pooled: bool
+    separation: float
     strangers: NDArray[np.float64] = field(repr=False)
     known: NDArray[np.float64] = field(repr=False)
 
@@ -50,8 +55,19 @@ class Scores:
         return float(_tail(self.strangers)[self.evidence] * self.rate_scale)
 
     def threshold(self, false_match_rate: float = 0.01) -> Threshold:
-        """The lowest cosine that a stranger reaches in at most this share of searches."""
+        """The lowest cosine that a stranger reaches in at most this share of searches.
+
+        Raises `InputError` if the sample is too small for the rate, or if known people would pass
+        hardly more often than strangers.
+        """
         check_rate(false_match_rate)
+        if self.separation < 0.5 + max(_LEAST_LEAD, _LUCK / math.sqrt(self.people)):
+            raise InputError(
+                f"the model does not tell these {self.people:,} people apart: a crop is nearer to "
+                f"its own person than to others {self.separation:.0%} of the time, and chance "
+                "gives 50%. Check that each label is one person, and that the crops are upright "
+                "and show one person each"
+            )
         if false_match_rate < self.lowest_rate:
             lowest = _rounded_up(self.lowest_rate)
             raise InputError(
@@ -62,13 +78,15 @@ class Scores:
                 + "a smaller gallery"
             )
         first = np.count_nonzero(_tail(self.strangers) * self.rate_scale > false_match_rate)
-        return Threshold(
+        threshold = Threshold(
             similarity=2 * int(first) / _BINS - 1,
             false_match_rate=float(false_match_rate),
             gallery_size=self.gallery_size,
             true_match_rate=min(1.0, float(self.known[first:].sum())),
             pooled=self.pooled,
         )
+        check_useful(threshold)
+        return threshold
 
 
 def measure_scores(
@@ -86,9 +104,13 @@ def measure_scores(
     A stranger meets `gallery_size` crops of other people, drawn at random; the average over all
     such draws is exact. A known person meets their own crops, from other cameras if there are any.
     `pooled` measures tracks in place of crops, for `Identities`: a person's crops from one camera
-    are one track. The model must not have been trained on these people.
+    are one track.
+
+    `vectors` is (N, D), with one of `people` and `cameras` for each row. Vectors do not show
+    whether the model was trained on these people; `fit_threshold`, which has the pictures, checks.
+    Raises `InputError` for fewer than nine people.
     """
-    _check_size(gallery_size)
+    check_size(gallery_size)
     person = np.unique(as_names(people, "person"), return_inverse=True)[1]
     rows = as_storable(vectors, len(person), None)
     camera = _camera_codes(cameras, len(person))
@@ -96,7 +118,7 @@ def measure_scores(
     if pooled and crops:
         rows, person, camera = _tracks(rows, person, camera)
     sizes = np.bincount(person)
-    if math.comb(len(sizes), 2) < MIN_PAIRS or sizes.max() < 2:
+    if np.count_nonzero(sizes > 1) < MIN_PEOPLE:
         raise InputError(
             f"{crops:,} crops of {len(sizes):,} people are too few for a threshold; label "
             "nine people at the very least, with several crops of each"
@@ -112,6 +134,7 @@ def measure_scores(
 
     index = Index(rows, threads=threads)
     strangers, known = np.zeros(_BINS), np.zeros(_BINS)
+    wins, searches = np.zeros(len(sizes)), np.zeros(len(sizes))
     pairs: dict[tuple[int, int], float] = {}
     step = max(1, _BLOCK_SCORES // len(rows))
     for at in range(0, len(queries), step):
@@ -122,10 +145,14 @@ def measure_scores(
             mates = np.arange(own.start, own.stop) != query
             if (elsewhere := camera[own] != camera[query]).any():
                 mates = elsewhere
-            if mates.any():
-                known[_bin(distances[own][mates].min())] += 1
+            best = distances[own][mates].min(initial=np.inf)
             distances[own] = np.inf
-            weights = chances(len(rows) - int(sizes[who]))
+            others = len(rows) - int(sizes[who])
+            if mates.any():
+                known[_bin(best)] += 1
+                wins[who] += (1 - np.count_nonzero(distances <= best) / others) ** mates.sum()
+                searches[who] += 1
+            weights = chances(others)
             nearest = np.sort(np.partition(distances, len(weights) - 1)[: len(weights)])
             np.add.at(strangers, _bin(nearest), weights)
             pairs = _closest_pairs(pairs, who, person, distances)
@@ -141,6 +168,7 @@ def measure_scores(
         rate_scale=float(scale),
         evidence=int(_bin(max(pairs.values()))),
         pooled=pooled,
+        separation=float(np.mean(wins[searches > 0] / searches[searches > 0])),
         strangers=strangers / strangers.sum(),
         known=known / max(1, known.sum()),
     )
@@ -156,7 +184,10 @@ def calibration_crops(dataset: Dataset) -> list[Crop]:
 def threshold_for(
     card: ModelCard, gallery_size: int, false_match_rate: float = 0.01, *, pooled: bool = False
 ) -> Threshold:
-    """The lowest of a card's thresholds that keeps to a rate in a gallery of this size."""
+    """The lowest of a card's thresholds that keeps to a rate in a gallery of this size.
+
+    `pooled` asks for one that was fitted on tracks. Raises `InputError` if the card has none.
+    """
     check_rate(false_match_rate)
     fitting = [
         each
@@ -243,6 +274,19 @@ def check_rate(rate: object) -> None:
         raise InputError(f"the false-match rate is {rate!r}; give a share, such as 0.01 for 1 %")
 
 
-def _check_size(size: object) -> None:
+def check_useful(threshold: Threshold) -> None:
+    """Refuses a threshold that known people pass hardly more often than strangers."""
+    rate = threshold.false_match_rate
+    if threshold.true_match_rate < min(2 * rate, (1 + rate) / 2):
+        raise InputError(
+            f"a threshold of {threshold.similarity:.4f} lets through {rate * 100:g}% of strangers "
+            f"and only {threshold.true_match_rate:.1%} of known people in a gallery of "
+            f"{threshold.gallery_size:,}, so it does not tell them apart; use a smaller gallery, "
+            "or a model that suits these cameras"
+        )
+
+
+def check_size(size: object) -> None:
+    """Refuses what is not a gallery's size."""
     if not (isinstance(size, Integral) and int(size) >= 1):
         raise InputError(f"the gallery size is {size!r}; give the number of entries, 1 or more")

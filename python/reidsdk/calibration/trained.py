@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from reidsdk.datasets import Crop
+from reidsdk.calibration.thresholds import MIN_PEOPLE
+from reidsdk.datasets import Crop, Dataset
 from reidsdk.embedding.images import read_image
-from reidsdk.errors import ImageError
+from reidsdk.errors import DatasetError, ImageError
 from reidsdk.models.card import ModelCard
 from reidsdk.models.picture_set import MARK_BITS, PictureSet
 from reidsdk.progress import Progress
@@ -66,6 +67,27 @@ def trained_people(
     single = {person for person, marks in found.items() if len(marks) == 1}
     expected = len(paths) * 2**_DOUBTFUL_SIGNS * len(held) / 2**MARK_BITS
     return certain | single if _chance_of(len(single), expected) < _CHANCE else certain
+
+
+def without_trained(
+    card: ModelCard, dataset: Dataset, progress: Progress | None = None
+) -> tuple[Dataset, tuple[str, ...]]:
+    """The data set less the test people whom the model was trained on, and their names.
+
+    Where there is no test split, everybody is a test person. Raises `DatasetError` if leaving
+    them out leaves too few.
+    """
+    tested = {crop.person for crop in dataset.query + dataset.gallery or dataset.train}
+    crops = [c for c in dataset.train + dataset.query + dataset.gallery if c.person in tested]
+    trained = trained_people(card, crops, progress)
+    asked = {crop.person for crop in dataset.query} or tested
+    if trained and len(asked - trained) < MIN_PEOPLE:
+        raise DatasetError(
+            f"{dataset.name}: the model {card.name!r} was trained on {len(asked & trained):,} of "
+            f"these {len(asked):,} people, and scores on them say nothing of strangers; give "
+            f"pictures of at least {MIN_PEOPLE} people whom it has not seen"
+        )
+    return dataset.without({c.path for c in crops if c.person in trained}), tuple(sorted(trained))
 
 
 def _chance_of(count: int, expected: float) -> float:

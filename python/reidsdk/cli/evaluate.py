@@ -1,6 +1,5 @@
 """`reidsdk evaluate`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -40,82 +39,34 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on labelled pictures: plain cosine, then each --rerank."""
-    from reidsdk.datasets import hold_out, read_dataset
     from reidsdk.embedding import Embedder
-    from reidsdk.embedding.vectors import check_vectors_path, save_vectors
-    from reidsdk.evaluation.page import Run, check_report_path, write_report
-    from reidsdk.evaluation.scoring import Trial
-    from reidsdk.evaluation.vectors import embed_test_split
+    from reidsdk.evaluation.model import score_model
 
-    if report:
-        check_report_path(report)
-    if vectors:
-        check_vectors_path(vectors)
-    dataset = read_dataset(data, seed=seed)
-    name = dataset.name
-    if not dataset.query or name == "CUHK01":
-        name += f", split by seed {seed}"
-    if not dataset.query:
-        dataset = hold_out(dataset.gallery or dataset.train, 1.0, seed=seed)
-    if not distractors:
-        name += ", without distractors"
-        asked = {crop.person for crop in dataset.query}
-        dataset = dataset.without({c.path for c in dataset.gallery if c.person not in asked})
-    dataset = replace(dataset, name=name)
-
-    with (
-        Embedder(model, device, threads=threads) as embedder,
-        progress_bar("Embedding") as progress,
-    ):
+    with Embedder(model, device, threads=threads) as embedder, progress_bar("Scoring") as progress:
         card = embedder.card
-        methods = {text: method for text in rerank or [] if (method := parse_rerank(text, card))}
-        saved = vectors if vectors and vectors.exists() else None
-        found = embed_test_split(embedder, dataset, saved=saved, progress=progress)
-    if vectors and not saved:
-        save_vectors(vectors, card, [found])
-
-    trial = Trial.of(dataset, found, protocol, threads)
-    with progress_bar("Scoring"):
-        runs = [
-            Run(text, how, trial.score(how)) for text, how in {"cosine": None, **methods}.items()
-        ]
-
-    scored = runs[0].report
-    queries, gallery = len(trial.queries), len(trial.gallery)
-    if as_json:
-        results = [
-            {
-                "ranking": run.label,
-                "cmc": run.report.cmc.tolist(),
-                "mean_ap": run.report.mean_ap,
-                "mean_ap_trapezoid": run.report.mean_ap_trapezoid,
-                "mean_inp": run.report.mean_inp,
-            }
-            for run in runs
-        ]
-        print_json(
-            {
-                "dataset": name,
-                "model": card.name,
-                "fingerprint": card.fingerprint,
-                "precision": card.precision,
-                "protocol": scored.protocol,
-                "queries": queries,
-                "gallery": gallery,
-                "skipped": scored.skipped,
-                "results": results,
-                "unreadable": unreadable_as_json(found.unreadable),
-            }
+        scores = score_model(
+            data,
+            embedder,
+            {text: method for text in rerank or [] if (method := parse_rerank(text, card))},
+            protocol=protocol,
+            distractors=distractors,
+            seed=seed,
+            vectors=vectors,
+            report=report,
+            progress=progress,
         )
+    if as_json:
+        print_json(scores.summary() | {"unreadable": unreadable_as_json(scores.unreadable)})
     else:
-        skipped = f" ({scored.skipped:,} skipped: no match to find)" if scored.skipped else ""
-        print(f"{printable(name)}: {queries:,} queries{skipped}, {gallery:,} gallery pictures")
-        print(f"Model: {printable(card.name)} ({card.precision}). Protocol: {scored.protocol}.\n")
+        split, runs, cosine = scores.trial.dataset, scores.runs, scores.runs[0].report
+        skipped = f" ({cosine.skipped:,} skipped: no match to find)" if cosine.skipped else ""
+        sizes = f"{len(split.query):,} queries{skipped}, {len(split.gallery):,} gallery pictures"
+        print(f"{printable(split.name)}: {sizes}")
+        if scores.trained:
+            print(f"People left out, as the model was trained on them: {len(scores.trained):,}.")
+        print(f"Model: {printable(card.name)} ({card.precision}). Protocol: {cosine.protocol}.\n")
         rows = [[run.label, *(f"{100 * v:.2f}" for v in run.figures().values())] for run in runs]
-        print_table([["Ranking", *runs[0].figures()], *rows], "<>>>>>>")
-    if report:
-        with progress_bar("Writing the report"):
-            write_report(report, trial, runs, card)
-        if not as_json:
+        print_table([["Ranking", *(f"{name} %" for name in runs[0].figures())], *rows], "<>>>>>>")
+        if report:
             print(f"\nThe report is in {printable(report)}")
-    exit_if_unreadable(found.unreadable)
+    exit_if_unreadable(scores.unreadable)

@@ -14,17 +14,13 @@ from reidsdk.cli.options import (
     exit_if_unreadable,
     unreadable_as_json,
 )
-from reidsdk.errors import InputError
 from reidsdk.reports.tables import printable
 
 
 def command(
     data: Annotated[
         Path,
-        typer.Argument(
-            help="Labelled crops of people that the model was not trained on: a folder per "
-            "person, a CSV file, or a data set, whose test split is used."
-        ),
+        typer.Argument(help="Labelled crops: a folder per person, a CSV file, or a data set."),
     ],
     gallery_size: Annotated[
         int, typer.Option(min=1, help="How many entries the gallery will hold.")
@@ -54,46 +50,33 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the cosine that means "same person" at a false-match rate, and store it in the model."""
-    from reidsdk.calibration.cards import destination, store_threshold
-    from reidsdk.calibration.thresholds import calibration_crops, check_rate, measure_scores
-    from reidsdk.datasets import read_dataset
     from reidsdk.embedding import Embedder
-    from reidsdk.embedding.vectors import embed_paths
-    from reidsdk.reports.plot import plot_scores
+    from reidsdk.evaluation.threshold import fit_threshold
 
-    check_rate(rate)
-    if plot.suffix.lower() != ".png":
-        raise InputError(f"--plot is {plot}; the plot is a PNG, so give a name that ends in .png")
-    crops = {crop.path: crop for crop in calibration_crops(read_dataset(data))}
-    with Embedder(model, device=device, threads=threads) as embedder:
-        source = embedder.path
-        output = destination(source, output)
-        with progress_bar("Embedding") as progress:
-            found = embed_paths(embedder, list(crops), saved=vectors, progress=progress)
-    read, unreadable = [crops[path] for path in found.paths], found.unreadable
-    with progress_bar("Scoring") as progress:
-        scores = measure_scores(
-            found.vectors,
-            [crop.person for crop in read],
-            cameras=[crop.camera for crop in read],
+    with Embedder(model, device, threads=threads) as embedder, progress_bar("Fitting") as progress:
+        fitted = fit_threshold(
+            data,
+            embedder,
             gallery_size=gallery_size,
+            false_match_rate=rate,
             pooled=pooled,
-            threads=threads,
+            output=output,
+            plot=plot,
+            vectors=vectors,
             progress=progress,
         )
-    threshold = scores.threshold(rate)
-    store_threshold(source, threshold, output)
-    plot_scores(plot, scores, threshold)
-
+    threshold, scores, trained = fitted.threshold, fitted.scores, len(fitted.trained)
     if as_json:
         sample = {"crops": scores.crops, "people": scores.people, "lowest_rate": scores.lowest_rate}
-        files = {"model": output, "plot": plot, "unreadable": unreadable_as_json(unreadable)}
-        print_json(asdict(threshold) | sample | files)
+        left_out = {"trained_people": trained, "unreadable": unreadable_as_json(fitted.unreadable)}
+        print_json(asdict(threshold) | sample | {"model": fitted.model, "plot": plot} | left_out)
     else:
+        if trained:
+            print(f"People left out, as the model was trained on them: {trained:,}.")
         print(
             f"Threshold {threshold.similarity:.4f}, from {scores.crops:,} crops of "
             f"{scores.people:,} people.\nIn a gallery of {gallery_size:,}, it lets through "
             f"{rate * 100:g}% of searches for a stranger, and {threshold.true_match_rate:.1%} of "
-            f"those for a known person.\nWrote {printable(output)} and {printable(plot)}."
+            f"those for a known person.\nWrote {printable(fitted.model)} and {printable(plot)}."
         )
-    exit_if_unreadable(unreadable)
+    exit_if_unreadable(fitted.unreadable)

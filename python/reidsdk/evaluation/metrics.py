@@ -1,5 +1,6 @@
 """CMC, mAP and mINP of queries against a gallery."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
@@ -15,6 +16,7 @@ from reidsdk.ranking.rerank import native_rerank
 Protocol = Literal["standard", "same-camera"]
 
 MAX_RANK = 50
+_NUMBERED = re.compile(r"(?:(?:c|cam|camera)[ _-]?)?0*(\d+)(?:\.0*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,10 @@ def evaluate(
     of people who are never asked for are distractors, and stay.
 
     An `Index` as the gallery keeps its graph between calls, and its own metric, device and threads.
+
+    `queries` is (Q, D) and `gallery` is (G, D). Ids and cameras are integers or text, one a row.
+    Raises `InputError` if no query can be scored, or if the two sides write one label in two ways,
+    such as "01" and 1.
     """
     if protocol not in get_args(Protocol):
         raise InputError(f'protocol must be "standard" or "same-camera", not {protocol!r}')
@@ -72,13 +78,14 @@ def evaluate(
     index = gallery if isinstance(gallery, Index) else Index(gallery, metric, device, threads)
     asked_ids = as_labels(query_ids, "query_ids", len(asked))
     row_ids = as_labels(gallery_ids, "gallery_ids", index.rows)
+    _check_spellings("people", np.setdiff1d(asked_ids, row_ids), row_ids)
     people = _numbered(asked_ids, row_ids)
     cameras = (np.empty(0, np.int64), np.empty(0, np.int64))
     if query_cameras is not None and gallery_cameras is not None:
-        given = _numbered(
-            as_labels(query_cameras, "query_cameras", len(asked)),
-            as_labels(gallery_cameras, "gallery_cameras", index.rows),
-        )
+        asked_cameras = as_labels(query_cameras, "query_cameras", len(asked))
+        row_cameras = as_labels(gallery_cameras, "gallery_cameras", index.rows)
+        _check_spellings("cameras", asked_cameras, row_cameras)
+        given = _numbered(asked_cameras, row_cameras)
         cameras = given if protocol == "standard" else cameras
     if not np.isin(people[0], people[1][row_ids != JUNK]).any():
         raise InputError("no query's person is in the gallery; check that both use the same ids")
@@ -108,6 +115,25 @@ def evaluate(
         average_precision=step.copy(),
         first_match=first_match,
     )
+
+
+def _check_spellings(what: str, asked: NDArray[np.str_], rows: NDArray[np.str_]) -> None:
+    """One camera under two names would escape the camera rule, and one person would be skipped."""
+
+    def plain(label: str) -> str:
+        text = label.strip().casefold()
+        return number[1] if (number := _NUMBERED.fullmatch(text)) else text
+
+    spellings: dict[str, list[str]] = {}
+    for label in np.unique(rows).tolist():
+        spellings.setdefault(plain(label), []).append(label)
+    for label in np.unique(asked).tolist():
+        for other in spellings.get(plain(label), ()):
+            if other != label:
+                raise InputError(
+                    f"the queries' {what} include {label!r} and the gallery's {other!r}; use the "
+                    f"same ids on both sides, or if these are two {what}, names that differ more"
+                )
 
 
 def _numbered(

@@ -44,9 +44,16 @@ def check_report_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_report(
-    path: str | os.PathLike[str], trial: Trial, runs: Sequence[Run], card: ModelCard
+    path: str | os.PathLike[str],
+    trial: Trial,
+    runs: Sequence[Run],
+    card: ModelCard,
+    trained: int = 0,
 ) -> None:
-    """Writes every run's scores and curve, and the last one's camera pairs and worst queries."""
+    """Writes every run's scores and curve, and the last one's camera pairs and worst queries.
+
+    `trained` is how many people were left out because the model was trained on them.
+    """
     check_report_path(path)
     data, last = trial.dataset, runs[-1]
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
@@ -56,6 +63,7 @@ def write_report(
         sizes=f"{len(data.query):,} queries, {len(data.gallery):,} gallery pictures",
         protocol=escape(last.report.protocol),
         skipped=f"{last.report.skipped:,}",
+        trained=f" People left out, as the model was trained on them: {trained:,}." * (trained > 0),
         detailed=escape(last.label),
         scores=_scores(runs),
         curve=_curve(runs),
@@ -76,7 +84,7 @@ def _scores(runs: Sequence[Run]) -> str:
     head = "".join(f"<th>{name}</th>" for name in runs[0].figures())
     rows = "".join(
         f'<tr><th><i style="background:{_colour(number)}"></i>{escape(run.label)}</th>'
-        + "".join(f"<td>{100 * value:.1f}</td>" for value in run.figures().values())
+        + "".join(f"<td>{value:.1%}</td>" for value in run.figures().values())
         + "</tr>"
         for number, run in enumerate(runs)
     )
@@ -127,8 +135,8 @@ def _pairs(pairs: Mapping[tuple[str, str], PairScore]) -> str:
         weakness = (high - score.mean_ap) / max(high - low, 0.2)
         return (
             f'<td style="background:rgb(240 140 40/{0.05 + 0.6 * weakness:.2f})" '
-            f'title="{score.queries:,} queries"><b>{100 * score.mean_ap:.1f}</b>'
-            f"<small>{100 * score.rank1:.1f}</small></td>"
+            f'title="{score.queries:,} queries"><b>{score.mean_ap:.1%}</b>'
+            f"<small>{score.rank1:.1%}</small></td>"
         )
 
     head = "".join(f"<th>{escape(camera)}</th>" for camera in targets)
@@ -150,7 +158,7 @@ def _failure(failure: Failure) -> str:
     wanted = "".join(_figure(crop, f"{cosine:.2f}", "right") for crop, cosine in failure.wanted)
     return (
         f"<article><h3>{escape(query.path.name)}<span>average precision "
-        f"{100 * failure.average_precision:.1f}, first true match at rank "
+        f"{failure.average_precision:.1%}, first true match at rank "
         f'{failure.first_match + 1:,}</span></h3><div class="strip">'
         f"<div>{_figure(query, 'Query', 'query')}</div><div>{ranking}</div><div>{wanted}</div>"
         "</div></article>"

@@ -1,9 +1,11 @@
 """Scores a data set's test split from its vectors, as a whole and in its parts."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +18,7 @@ from reidsdk.evaluation.metrics import Protocol, Report, evaluate
 from reidsdk.ranking import Index, Rerank
 
 MAX_CAMERAS = 16
-# Nine people make the 30 pairs from which an error rate can first be estimated. A figure that is
-# stored is read later without its sample, and a setting that is tuned follows the sample's luck.
-LEAST_TO_SHOW = 9
+# A stored figure is read later without its sample, and a tuned setting follows the sample's luck.
 LEAST_TO_KEEP = 20
 
 
@@ -172,12 +172,15 @@ class Trial:
 
     @cached_property
     def _cameras(self) -> tuple[list[str], list[str]] | tuple[None, None]:
-        """A crop with no camera is one of its own, so that it can never be its own match."""
+        """A picture with no camera is one of its own, so that no copy of it can be its match."""
         crops, split = self.dataset.query + self.dataset.gallery, len(self.dataset.query)
-        if not any(c.camera for c in crops) and len({c.path for c in crops}) == len(crops):
+        pictures = [
+            crop.camera or hashlib.sha256(row.tobytes()).hexdigest()
+            for crop, row in zip(crops, chain(self.queries, self.gallery), strict=True)
+        ]
+        if not any(c.camera for c in crops) and set(pictures[:split]).isdisjoint(pictures[split:]):
             return None, None
-        cameras = [crop.camera or str(crop.path) for crop in crops]
-        return cameras[:split], cameras[split:]
+        return pictures[:split], pictures[split:]
 
     def _evaluate(
         self,

@@ -109,3 +109,19 @@ def test_a_card_gives_its_lowest_threshold_that_keeps_the_rate():
         InputError, match=r"reidsdk threshold DATA --rate 0\.01 --gallery-size 20000"
     ):
         threshold_for(model, 20000)
+
+
+@pytest.mark.parametrize("size", [1, 20])
+@pytest.mark.parametrize(("people", "crops"), [(12, 30), (200, 2), (100, 10)])
+def test_many_crops_a_person_do_not_pass_for_separation(people, crops, size):
+    scores = measure_scores(*crowd(people, crops, seed=0, noise=1e3), gallery_size=size)
+    assert scores.separation == pytest.approx(0.5, abs=0.06)
+    with pytest.raises(InputError, match="does not tell"):
+        scores.threshold(0.3)
+
+
+def test_a_gallery_too_large_for_the_model_gets_no_threshold():
+    rows, people = crowd(1000, 2, seed=0, noise=2.0)
+    assert measure_scores(rows, people, gallery_size=1).threshold(0.1).true_match_rate > 0.3
+    with pytest.raises(InputError, match=r"10% of strangers and only \d\.\d% of known people"):
+        measure_scores(rows, people, gallery_size=1000).threshold(0.1)
