@@ -83,11 +83,18 @@ def test_grouping_keeps_each_groups_best_however_deep_it_lies(gallery, rerank, g
 
 
 @pytest.mark.parametrize("rerank", RERANKS, ids=repr)
-def test_a_threshold_applies_to_the_plain_cosine(gallery, rerank):
-    everything = gallery.search(QUERIES, 20, rerank)
-    expected = [[hit for hit in hits if hit.similarity >= 0.55] for hits in everything]
-    assert 0 < sum(map(len, expected)) < 140
-    assert gallery.search(QUERIES, 20, rerank, threshold=Threshold(0.55, 0.01, 300, 1)) == expected
+def test_a_threshold_applies_to_the_plain_cosine_before_the_top_k(gallery, rerank):
+    everything = gallery.search(QUERIES, 300, rerank)
+    passing = [[hit for hit in hits if hit.similarity >= 0.55] for hits in everything]
+    assert 0 < sum(map(len, passing)) < 140
+    for k in (1, 3, 20):
+        found = gallery.search(QUERIES, k, rerank, threshold=Threshold(0.55, 0.01, 300, 1))
+        assert found == [hits[:k] for hits in passing]
+    firsts = [list({hit.person: hit for hit in reversed(hits)}.values()) for hits in passing]
+    expected = [
+        [hit for hit in hits if hit in kept][:2] for hits, kept in zip(passing, firsts, strict=True)
+    ]
+    assert gallery.search(QUERIES, 2, rerank, group_by="person", threshold=0.55) == expected
     assert gallery.search(QUERIES[0], rerank=rerank, threshold=0.999) == [[]]
 
 

@@ -56,8 +56,8 @@ def test_a_later_format_and_another_model_are_refused(path):
     with pytest.raises(GalleryError, match=r"\(generated\).*\(other\)"):
         Gallery(path, card(fingerprint="other"))
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(GalleryError, match=r"version is 2.*upgrade"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(GalleryError, match=r"version is 3.*upgrade"):
         Gallery(path)
 
 

@@ -4,11 +4,13 @@ from reidsdk.calibration.cards import store_threshold
 from reidsdk.calibration.thresholds import Scores, measure_scores, threshold_for
 from reidsdk.gallery.entries import Entry, Hit
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.gallery.origins import Place
 
 __all__ = [
     "Entry",
     "Gallery",
     "Hit",
+    "Place",
     "Scores",
     "measure_scores",
     "store_threshold",

@@ -33,8 +33,8 @@ class Hit(NamedTuple):
 
 
 # The columns of a table of names, which has a row for each entry.
-NAME_COLUMNS = ("key", "person", "camera", "track", "stamp")
-KEY, PERSON, CAMERA, TRACK, STAMP = range(len(NAME_COLUMNS))
+NAME_COLUMNS = ("key", "person", "camera", "track", "stamp", "origin")
+KEY, PERSON, CAMERA, TRACK, STAMP, ORIGIN = range(len(NAME_COLUMNS))
 
 
 def label_table(

@@ -2,21 +2,24 @@
 
 import os
 import time as clock
-from typing import Protocol, Self
+from numbers import Real
+from typing import NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import CAMERA, KEY, PERSON, Entry, Hit, label_table
-from reidsdk.gallery.search import GroupBy, allowed, best_entries, best_groups
+from reidsdk.gallery import erasure
+from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, Entry, Hit, label_table
+from reidsdk.gallery.origins import Place, place_of
+from reidsdk.gallery.search import GroupBy, allowed, best_hits
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.gallery.storage.table import Table
-from reidsdk.labels import Between, Names, Time, as_names, as_seconds
+from reidsdk.labels import Between, Names, Time, as_names
 from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.ranking import Index, Rerank
-from reidsdk.ranking.arrays import as_storable
+from reidsdk.ranking.arrays import as_integer, as_storable
 
 
 class HasCard(Protocol):
@@ -46,8 +49,9 @@ class Gallery:
         card = getattr(embedder, "card", embedder)
         if not (card is None or isinstance(card, ModelCard)):
             raise InputError(f"embedder is {embedder!r:.80}; give an Embedder or a ModelCard")
-
-        if not (isinstance(timeout, int | float) and timeout >= 0):
+        if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not str(path):
+            raise InputError(f"path is {path!r:.80}; give the gallery file's path, or ':memory:'")
+        if not (isinstance(timeout, Real) and float(timeout) >= 0):
             raise InputError(f"timeout is {timeout!r}; give the seconds to wait, 0 or more")
 
         def new_index(dimension: int) -> Index:
@@ -55,7 +59,7 @@ class Gallery:
 
         new_index(card.dimension if card else 1)  # A bad setting must not leave a file behind.
         self.path = os.fspath(path)
-        self._replica = Replica(self.path, card, new_index, timeout)
+        self._replica = Replica(self.path, card, new_index, float(timeout))
         header = self._replica.store.header
         self.model_name = header.model_name
         self.fingerprint = header.fingerprint
@@ -73,32 +77,99 @@ class Gallery:
     ) -> None:
         """Adds an entry for each key, replacing any that has it.
 
-        Each label is one value for all, or one for each key. `time` is Unix seconds or an aware
-        datetime, and is now if not given, so that `expire` reaches every entry.
+        `vectors` is (N, D). Each label is one value for all, or one for each key. `time` is Unix
+        seconds or an aware datetime, and is now if not given, so that `expire` reaches every
+        entry. This call is deliberate, so it also adds what was erased before. A bad value raises
+        `InputError`, and nothing is added.
         """
-        when = clock.time() if time is None else time
-        names, times = label_table(keys, person, camera, when, track, stamp)
-        rows = as_storable(vectors, len(names), self.dimension)
-        if len(names):
-            added = Segment(np.arange(len(names), dtype=np.int64), names, times, rows)
-            self._replica.change(lambda table: table.find(names[:, KEY].tolist()), added)
+        new = self._entries(keys, vectors, person, camera, time, track, stamp)
+        if len(new.serials):
+            with self._replica.editing() as edit:
+                # An indexed picture that is given new labels keeps its origin.
+                for names in new.names if stamp is not None else ():
+                    for old in edit.table.names[edit.table.find([names[KEY]])]:
+                        names[ORIGIN] = old[ORIGIN] if old[STAMP] == names[STAMP] else None
+                edit.put(new)
 
-    def remove(self, keys: Names = None, *, person: Names = None) -> int:
-        """Erases the entries with these keys, or those of these people. Returns how many."""
+    def add_unless_erased(
+        self,
+        keys: Names,
+        vectors: ArrayLike,
+        person: Names = None,
+        camera: Names = None,
+        time: Time | ArrayLike | list[Time] | None = None,
+        track: Names = None,
+        stamp: Names = None,
+        *,
+        held: Names = (),
+    ) -> list[str]:
+        """As `add`, for a writer that must not undo an erasure. Returns the keys it left out.
+
+        It leaves out an entry whose key or person any process has given to `remove`, and one whose
+        key is among `held`, the keys that the caller added earlier, but is there no longer.
+        """
+        new = self._entries(keys, vectors, person, camera, time, track, stamp)
+        with self._replica.editing() as edit:
+            return erasure.add_unless_erased(edit, new, set(as_names(held, "key")))
+
+    def remove(self, keys: Names = None, *, person: Names = None, dry_run: bool = False) -> int:
+        """Erases the entries with these keys, or those of these people, for good.
+
+        Returns how many there were; `dry_run` only counts them. Raises `InputError` unless just
+        one of `keys` and `person` is given.
+        """
         if (keys is None) == (person is None):
             raise InputError("remove takes either keys or person=, and one of them is needed")
-        if person is None:
-            names = as_names(keys, "key")
-            return self._replica.change(lambda table: table.find(names))
-        people = as_names(person, "person")
-        return self._replica.change(
-            lambda table: np.flatnonzero(table.having(PERSON, people) & table.alive)
-        )
+        names = [] if keys is None else as_names(keys, "key")
+        people = [] if person is None else as_names(person, "person")
+        with self._replica.consulting() if dry_run else self._replica.editing() as edit:
+            table = edit.table
+            if people:
+                rows = np.flatnonzero(table.having(PERSON, people) & table.alive)
+            else:
+                rows = np.unique(table.find(names))
+            if not dry_run:
+                erasure.remove(edit, rows, people)
+        return len(rows)
 
-    def expire(self, before: Time) -> int:
-        """Erases the entries whose time is earlier than `before`. Returns how many."""
-        limit = as_seconds(before, "before")
-        return self._replica.change(lambda table: np.flatnonzero(table.times < limit))
+    def expire(self, before: Time, *, dry_run: bool = False) -> int:
+        """Erases the entries whose time is earlier than `before`, for good.
+
+        Returns how many there were; `dry_run` only counts them. Where the entries have real dates,
+        a number that is no moment near them, such as an age or 20261225, raises `InputError`.
+        """
+        with self._replica.consulting() if dry_run else self._replica.editing() as edit:
+            rows = erasure.expired(edit.table, before)
+            if not dry_run:
+                erasure.expire(edit, rows, before)
+        return len(rows)
+
+    def discard(
+        self, keys: Names = None, *, before: Time | None = None, cameras: Names = None
+    ) -> int:
+        """Erases entries with no note of it, so they may be added again. Returns how many.
+
+        They are those that pass all that is given: these keys, a time earlier than `before` on
+        any clock, these cameras. Raises `InputError` if neither `keys` nor `before` is given.
+        """
+        if keys is None and before is None:
+            raise InputError("discard takes keys or before=, and one of them is needed")
+        with self._replica.editing() as edit:
+            table = edit.table
+            rows = (
+                np.flatnonzero(table.alive) if keys is None else table.find(as_names(keys, "key"))
+            )
+            allow = allowed(table, cameras, (None, before))
+            rows = np.unique(rows if allow is None else rows[allow[rows]])
+            edit.replace(rows)
+        return len(rows)
+
+    def erased_people(self, people: Names) -> set[str]:
+        """Those of these people whom any process has given to `remove(person=...)`."""
+        names = as_names(people, "person")
+        with self._replica.consulting() as view:
+            ledger = view.store.ledger
+            return {name for name in names if ledger.bars([ledger.mark("person", name)])}
 
     def search(
         self,
@@ -113,19 +184,14 @@ class Gallery:
         """Finds up to `k` hits for each query, best first; ties go to the one added earlier.
 
         `cameras` and `between` (start <= time < end) choose which entries may be returned.
-        `group_by` keeps the best hit of each person or track. `threshold` then drops the hits
-        whose plain cosine is lower, whatever ranked them: an empty list means nobody we know.
+        `threshold` allows only those whose plain cosine is at least that, whatever ranks them, so
+        an empty list means nobody we know. `group_by` keeps the best hit of each person or track.
+        `queries` is (Q, D) or (D,). A bad value raises `InputError`.
         """
         least = None if threshold is None else as_cosine(threshold)
         with self._replica.reading(graph=rerank is not None) as mirror:
             allow = allowed(mirror.table, cameras, between)
-            if group_by is None:
-                found = best_entries(mirror, queries, k, rerank, allow)
-            else:
-                found = best_groups(mirror, queries, k, rerank, allow, group_by)
-        if least is None:
-            return found
-        return [[hit for hit in hits if hit.similarity >= least] for hits in found]
+            return best_hits(mirror, queries, k, rerank, allow, group_by, least)
 
     def prepare(self, rerank: Rerank) -> None:
         """Builds or repairs the neighbour graph now, not at first use, and stores it."""
@@ -141,6 +207,23 @@ class Gallery:
         with self._replica.reading() as mirror:
             return mirror.index.vectors(_rows(mirror.table, keys))
 
+    def places(self, keys: Names = None) -> list[Place | None]:
+        """Where in a video each of these keys, or every entry, was seen; None for other entries."""
+        with self._replica.reading() as mirror:
+            return list(map(place_of, mirror.table.names[_rows(mirror.table, keys), ORIGIN]))
+
+    def stored_site(self) -> bytes | None:
+        """The fitted site that `store_site` last stored, or None."""
+        with self._replica.reading() as mirror:
+            return mirror.site
+
+    def store_site(self, site: bytes | None) -> None:
+        """Stores a fitted site in place of any other, or drops it for None."""
+        if not isinstance(site, bytes | None):
+            raise InputError(f"site is {site!r:.80}; give bytes, or None to drop it")
+        with self._replica.editing() as edit:
+            edit.store.write_site(site)
+
     def cameras(self) -> list[str]:
         """The names of the cameras that have entries."""
         with self._replica.reading() as mirror:
@@ -148,7 +231,7 @@ class Gallery:
 
     def new_numbers(self, count: int) -> range:
         """Numbers for new people, from 1 up. The file never gives one out twice."""
-        if count < 0:
+        if (count := as_integer(count, "count")) < 0:
             raise InputError(f"count is {count}; give 0 or more")
         return self._replica.draw_numbers(count)
 
@@ -170,8 +253,25 @@ class Gallery:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a Gallery cannot be pickled or copied; open its path in each process")
+
     def __repr__(self) -> str:
         return f"Gallery({self.path!r}, model {self.model_name!r})"
+
+    def _entries(
+        self,
+        keys: Names,
+        vectors: ArrayLike,
+        person: Names,
+        camera: Names,
+        time: object,
+        track: Names,
+        stamp: Names,
+    ) -> Segment:
+        when = clock.time() if time is None else time
+        names, times = label_table(keys, person, camera, when, track, stamp)
+        return Segment.new(names, times, as_storable(vectors, len(names), self.dimension))
 
 
 def _rows(table: Table, keys: Names) -> NDArray[np.intp]:

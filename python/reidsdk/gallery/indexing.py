@@ -162,7 +162,7 @@ def index_folder(
         added=added,
         updated=len(embedded) - added + len(relabelled),
         unchanged=len(paths) - len(embedded) - len(relabelled) - len(unreadable),
-        removed=0 if keep_missing else gallery.remove(gone),
+        removed=0 if keep_missing else gallery.discard(gone),
         unreadable=unreadable,
     )
 

@@ -34,49 +34,66 @@ def allowed(table: Table, cameras: Names, between: Between | None) -> NDArray[np
     return reduce(operator.iand, masks) if masks else None
 
 
-def best_entries(
+def best_hits(
     mirror: Mirror,
     queries: ArrayLike,
     k: int,
     rerank: Rerank,
     allow: NDArray[np.bool_] | None,
+    group_by: GroupBy | None,
+    least: float | None,
 ) -> list[list[Hit]]:
-    """Each query's k best entries."""
+    """Each query's k best entries, or groups, among the rows with a cosine of at least `least`."""
+    if group_by not in (None, *_GROUPS):
+        raise InputError(f"group_by is {group_by!r}; give 'person', 'track' or None")
+    if (k := as_integer(k, "k")) < 1:
+        raise InputError(f"k is {k!r}; give a whole number, 1 or more")
+    table = mirror.table
+    groups = None if group_by is None else table.groups(_GROUPS[group_by])
+    if least is not None:
+        # The plain cosine says how many hits each query has. A re-ranker may put them anywhere.
+        plain = best_hits(mirror, queries, k, None, allow, group_by, None)
+        passing = [[hit for hit in hits if hit.similarity >= least] for hits in plain]
+        if rerank is None:
+            return passing
+        return _deepening(mirror, queries, list(map(len, passing)), rerank, allow, groups, least)
+    if groups is not None:
+        present = np.zeros(table.rows, np.bool_)
+        present[groups[table.alive if allow is None else table.alive & allow]] = True
+        k = min(k, int(np.count_nonzero(present)))
+        return _deepening(mirror, queries, k, rerank, allow, groups, -np.inf)
     found = mirror.index.search(queries, k, rerank=rerank, allow=allow)
-    hits = _hits(mirror.table, found, slice(None), slice(None))
+    hits = _hits(table, found, slice(None), slice(None))
     count, width = found.indices.shape
     return [hits[query * width : (query + 1) * width] for query in range(count)]
 
 
-def best_groups(
+def _deepening(
     mirror: Mirror,
     queries: ArrayLike,
-    k: int,
+    counts: int | list[int],
     rerank: Rerank,
     allow: NDArray[np.bool_] | None,
-    group_by: GroupBy,
+    groups: NDArray[np.int32] | None,
+    least: float,
 ) -> list[list[Hit]]:
-    """The best entry of each of a query's k best groups, searching deeper until there are k."""
-    if group_by not in _GROUPS:
-        raise InputError(f"group_by is {group_by!r}; give 'person', 'track' or None")
-    if as_integer(k, "k") < 1:
-        raise InputError(f"k is {k!r}; give a whole number, 1 or more")
+    """Searches deeper until each query has its count of hits that pass, one a group."""
     table, index = mirror.table, mirror.index
-    groups = table.groups(_GROUPS[group_by])
-    present = np.zeros(table.rows, np.bool_)
-    present[groups[table.alive if allow is None else table.alive & allow]] = True
-    k = min(k, int(np.count_nonzero(present)))
-    depth = max(1, min(k * _FIRST_DEPTH, len(index)))
+    depth = max(1, min(int(np.max(counts, initial=0)) * _FIRST_DEPTH, len(index)))
+    found = index.search(queries, depth, rerank=rerank, allow=allow)
+    numbers = np.arange(len(found.indices))
+    wanted = np.broadcast_to(counts, numbers.shape).tolist()
     results: dict[int, list[Hit]] = {}
 
     def collect(numbers: NDArray[np.intp], found: Matches) -> None:
         for at, number in enumerate(numbers.tolist()):
-            firsts = np.unique(groups[found.indices[at]], return_index=True)[1]
-            if len(firsts) >= k:
-                results[number] = _hits(table, found, at, np.sort(firsts)[:k])
+            ranks = np.flatnonzero(found.similarities[at] >= np.float64(least))
+            if groups is not None:
+                firsts = np.unique(groups[found.indices[at, ranks]], return_index=True)[1]
+                ranks = ranks[np.sort(firsts)]
+            if len(ranks) >= wanted[number] or depth >= len(index):
+                results[number] = _hits(table, found, at, ranks[: wanted[number]])
 
-    found = index.search(queries, depth, rerank=rerank, allow=allow)
-    numbers = np.arange(len(found.indices))
     collect(numbers, found)
     # Pooled queries shape each other's results, so they cannot be searched again apart.
     apart = isinstance(queries, np.ndarray) and not getattr(rerank, "pool_queries", False)

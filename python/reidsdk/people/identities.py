@@ -176,7 +176,7 @@ class Identities:
             if (identity := track.decision.identity) is not None:
                 earlier = holders.setdefault(identity, [])
                 if any(each.last >= track.first and track.last >= each.first for each in earlier):
-                    self._gallery.remove(track.key)
+                    self._gallery.discard(track.key)
                     track.decision, track.stored_at = Decision("undecided"), -np.inf
                 else:
                     earlier.append(track)
@@ -261,4 +261,4 @@ class Identities:
             self._end(view, before)
             # A stored time lags behind its track, which must not expire early for that.
             self._store(track for track in view.tracks.values() if track.stored_at < before)
-        self._gallery.expire(max(before, EARLIEST))
+        self._gallery.discard(before=max(before, EARLIEST))

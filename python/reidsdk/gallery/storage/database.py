@@ -4,11 +4,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from reidsdk.errors import GalleryError
+from reidsdk.gallery.storage.locks import FORKS
+from reidsdk.gallery.storage.segments import checksum
 
 IN_MEMORY = ":memory:"
 PAGE_SIZE = 8192
@@ -23,6 +25,10 @@ _ADVICE = {
     sqlite3.SQLITE_NOTADB: "it is not a gallery, or it is damaged",
     sqlite3.SQLITE_READONLY: "changing it needs write access to the file and to its folder",
 }
+
+
+class DamagedError(GalleryError):
+    """The file is not what was written."""
 
 
 class Database:
@@ -40,6 +46,8 @@ class Database:
                 # SQLite would let everybody read it. The journal copies this mode.
                 with suppress(FileExistsError):
                     os.close(os.open(self._file, os.O_CREAT | os.O_EXCL, 0o600))
+            if self._file and not (self._file.is_file() or self._file.is_dir()):
+                raise GalleryError(f"{path}: a pipe or a device, not a gallery")
             self._opened = self._file.stat() if self._file else None
             self._connection = sqlite3.connect(
                 f"{self._file.as_uri()}?mode=rw" if self._file else IN_MEMORY,
@@ -48,7 +56,17 @@ class Database:
                 check_same_thread=False,
                 uri=True,
             )
-        self.close = self._connection.close
+
+    def close(self) -> None:
+        """Lets go of the file."""
+        with self.reporting():
+            self._connection.close()
+
+    def copy_to(self, path: Path) -> None:
+        """Writes the whole file into an empty one. The caller holds a transaction."""
+        with closing(sqlite3.connect(path)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            self._connection.backup(copy)
 
     def execute(self, statement: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
         """Runs a statement, waiting for another process's lock.
@@ -91,16 +109,14 @@ class Database:
         ):
             self.execute(f"PRAGMA {setting}").fetchall()
 
-    def version(self) -> int:
-        """A number that changes when another connection commits."""
+    def version(self) -> tuple[int, ...]:
+        """What changes when another connection commits, or the file is copied over."""
         with self.reporting():
-            if (
-                self._file
-                and self._opened
-                and not os.path.samestat(self._file.stat(), self._opened)
-            ):
+            if not (self._file and self._opened):
+                return ()
+            if not os.path.samestat(status := self._file.stat(), self._opened):
                 raise GalleryError(f"{self.path}: another file has replaced it; open it again")
-            return int(self.value("PRAGMA data_version"))
+            return self.value("PRAGMA data_version"), status.st_ctime_ns, status.st_size
 
     def _has_leftovers(self) -> bool:
         """Whether a killed writer left pages past the end of the file, or in a journal."""
@@ -114,6 +130,9 @@ class Database:
         """Commits if the block succeeds, and otherwise changes nothing."""
         with self.reporting():
             try:
+                # SQLite trusts its cache while a counter in the file is the same, as it may be
+                # after a backup was copied over the file.
+                self.execute("PRAGMA shrink_memory")
                 self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                 sweep = write and self._has_leftovers()
                 yield
@@ -128,20 +147,28 @@ class Database:
     def reporting(self) -> Iterator[None]:
         """Turns SQLite's errors and the system's into ours."""
         try:
-            yield
+            with FORKS.passing():
+                yield
         except sqlite3.Error as error:
-            advice = _ADVICE.get(_code(error))
-            raise GalleryError(
-                f"{self.path}: {error}: {advice or _ADVICE[sqlite3.SQLITE_CORRUPT]}"
-            ) from error
+            code = _code(error)
+            if code not in _ADVICE or code == sqlite3.SQLITE_CORRUPT:
+                raise self.damaged(str(error)) from error
+            kind = DamagedError if code == sqlite3.SQLITE_NOTADB else GalleryError
+            raise kind(f"{self.path}: {error}: {_ADVICE[code]}") from error
         except UnicodeDecodeError as error:  # SQLite's message quoted a damaged schema.
             raise self.damaged("its tables cannot be read") from error
         except OSError as error:
             raise GalleryError(f"{self.path}: {error.strerror}") from error
 
+    def verified(self, row: tuple[Any, ...] | None, what: str) -> tuple[bytes, ...]:
+        """The values of a row that starts with their checksum."""
+        if not (row and all(type(v) is bytes for v in row[1:]) and checksum(*row[1:]) == row[0]):
+            raise self.damaged(f"{what} fails its checksum")
+        return row[1:]
+
     def damaged(self, how: str) -> GalleryError:
         """The error for a file that SQLite reads but that is not what was written."""
-        return GalleryError(f"{self.path}: {how}: {_ADVICE[sqlite3.SQLITE_CORRUPT]}")
+        return DamagedError(f"{self.path}: {how}: {_ADVICE[sqlite3.SQLITE_CORRUPT]}")
 
 
 def _code(error: sqlite3.Error) -> int:

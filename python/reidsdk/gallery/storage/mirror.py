@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +18,11 @@ _SPARE_ROWS = 1024
 class Mirror:
     """Rows are in the order of their serials, so ties fall the same way after any reopening."""
 
-    def __init__(self, index: Index, saved: Graph | None) -> None:
+    def __init__(self, index: Index, saved: Graph | None, site: bytes | None) -> None:
         self.index = index
+        self.site = site
         self.table = Table()
-        self.revision = 0
+        self.revision = self.token = 0
         self._saved = saved
         self._restoring = threading.Lock()
 
@@ -70,7 +70,7 @@ class Mirror:
 
         _in_batches(map(store.read, new.tolist()), add)
         store.check_count(len(self.index))
-        self.revision = store.header.revision
+        self.revision, self.token = store.header.revision, store.header.token
 
     def restore_graph(self) -> None:
         """Hands the saved graph to the index. It waits for the first call that re-ranks."""
@@ -102,19 +102,36 @@ class Mirror:
 
 
 def _in_batches(segments: Iterable[Segment], take: Callable[[Segment], None]) -> None:
-    """Another thread takes each full batch while this one reads the next."""
+    """Another thread takes each full batch while this one reads the next.
+
+    It is a plain thread, since an executor refuses work once the main thread has returned.
+    """
     batch: list[Segment] = []
+    failures: list[Exception] = []
     size, taking = 0, None
-    with ThreadPoolExecutor(1) as worker:
+
+    def work(full: Segment) -> None:
+        try:
+            take(full)
+        except Exception as error:
+            failures.append(error)
+
+    def wait() -> None:
+        if taking and taking.is_alive():
+            taking.join()
+        if failures:
+            raise failures.pop()
+
+    try:
         for segment in segments:
             batch.append(segment)
             size += segment.vectors.nbytes
             if size >= _BATCH_BYTES:
                 full, batch, size = Segment.join(batch), [], 0
-                if taking:
-                    taking.result()
-                taking = worker.submit(take, full)
-    if taking:
-        taking.result()
+                wait()
+                taking = threading.Thread(target=work, args=(full,))
+                taking.start()
+    finally:
+        wait()
     if batch:
         take(Segment.join(batch))

@@ -2,13 +2,16 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import GalleryError
+from reidsdk.gallery.entries import KEY
+from reidsdk.gallery.model import check_model
 from reidsdk.gallery.storage.database import Database
 from reidsdk.gallery.storage.locks import SharedLock
 from reidsdk.gallery.storage.mirror import Mirror
@@ -17,6 +20,32 @@ from reidsdk.gallery.storage.store import Store
 from reidsdk.gallery.storage.table import Table
 from reidsdk.models.card import ModelCard
 from reidsdk.ranking import Index, Rerank
+
+
+class Edit:
+    """A transaction's view of the file. Entries are replaced once in it, at most."""
+
+    def __init__(self, table: Table, store: Store) -> None:
+        self.table = table
+        self.store = store
+        self.made: tuple[NDArray[np.intp], Segment | None] | None = None
+
+    def fetch(self, rows: NDArray[np.intp]) -> Segment:
+        """A copy of one or more live rows, with their vectors as they were added."""
+        return self.store.fetch(self.table.serials[rows])
+
+    def replace(self, rows: NDArray[np.intp], new: Segment | None = None) -> None:
+        """Erases rows and adds entries. `table` shows neither until the transaction ends."""
+        rows, adding = np.unique(rows), new is not None and len(new.serials) > 0
+        if rows.size or adding:
+            self.store.ledger.advance()
+            self.store.erase(self.table.serials[rows])
+            self.made = rows, self.store.append(new) if new and adding else None
+
+    def put(self, new: Segment, rows: Sequence[int] = ()) -> None:
+        """Adds entries, in place of those that have their keys and of `rows`."""
+        same_keys = self.table.find(new.names[:, KEY].tolist())
+        self.replace(np.concatenate([same_keys, np.array(rows, np.intp)]), new)
 
 
 class Replica:
@@ -35,7 +64,7 @@ class Replica:
         self._filing = threading.Lock()
         self._memory = SharedLock()
         self._mirror: Mirror | None = None
-        self._version: int | None = None
+        self._version: tuple[int, ...] | None = None
         self._sole_writer = False
         self._closed = False
         self._reranked = False
@@ -43,6 +72,10 @@ class Replica:
         self._graph_changes = 0
         try:
             self.store = Store(self._database, card)
+            self._model = self.store.header.fingerprint, self.store.header.dimension
+            self._identities = 0
+            if card:
+                check_model(path, self.store.header, card)
             self._refresh()
         except BaseException:
             self._database.close()
@@ -62,38 +95,51 @@ class Replica:
                         self._reranked = True
                     return
 
-    def change(
-        self,
-        select: Callable[[Table], NDArray[np.intp]],
-        added: Segment | None = None,
-    ) -> int:
-        """Erases the selected rows and adds entries, all or nothing. Returns the rows erased."""
+    @contextmanager
+    def editing(self) -> Iterator[Edit]:
+        """A change that is made whole or not at all, with no other writer in between."""
         self._check_usable()
         store = self.store
         with self._filing:
             with self._writing() as mirror:
-                rows = np.unique(select(mirror.table))
-                if not (rows.size or added):
-                    return 0
-                store.header.revision += 1
-                store.erase(mirror.table.serials[rows])
-                if added:
-                    added = store.append(added)
-                store.write_header()
-            with self._changing(mirror):
-                mirror.remove(rows)
-                if added:
-                    mirror.add(added)
-                mirror.revision = store.header.revision
-        return len(rows)
+                edit, before = Edit(mirror.table, store), vars(store.header).copy()
+                yield edit
+                if vars(store.header) != before:
+                    store.write_header()
+            if edit.made:
+                rows, added = edit.made
+                with self._changing(mirror):
+                    mirror.remove(rows)
+                    if added:
+                        mirror.add(added)
+                    mirror.revision, mirror.token = store.header.revision, store.header.token
+
+    @contextmanager
+    def consulting(self) -> Iterator[Edit]:
+        """The file as it is, to read only. Other processes' commits wait for the block."""
+        self._check_usable()
+        with self._filing:
+            self._check_usable()
+            with self._database.transaction(write=False):
+                yield Edit(self._catch_up().table, self.store)
+
+    def copy_to(self, path: Path) -> int:
+        """Writes the file as it is into an empty one, and returns its number of entries."""
+        with self.consulting() as view:
+            self._database.copy_to(path)
+            return view.store.header.entries
 
     def draw_numbers(self, count: int) -> range:
-        """Whole numbers from 1 that this file has never given out."""
-        self._check_usable()
-        with self._filing, self._writing():
-            self.store.header.identities += count
-            self.store.write_header()
-            return range(self.store.header.identities - count + 1, self.store.header.identities + 1)
+        """Whole numbers from 1 that this file has never given out, nor erased as people."""
+        with self.editing() as edit:
+            header, ledger = edit.store.header, edit.store.ledger
+            start = end = self._identities + 1
+            while end < start + count:
+                end += 1
+                if header.erased and ledger.bars([ledger.mark("person", str(end - 1))]):
+                    start = end
+            header.identities = self._identities = end - 1
+        return range(start, end)
 
     def prepare(self, rerank: Rerank) -> None:
         """Brings the neighbour graph up to date, and stores it if that is worth a write."""
@@ -162,6 +208,9 @@ class Replica:
             with self._database.transaction(write=True):
                 mirror = self._catch_up()
                 self._sole_writer = True
+                if self.store.upgrade():
+                    header = self.store.header
+                    mirror.revision, mirror.token = header.revision, header.token
                 if mirror.worn:
                     mirror = self._load(mirror.graph())
                 if self._graph_is_due():
@@ -181,17 +230,28 @@ class Replica:
 
     def _catch_up(self) -> Mirror:
         self.store.read_header()
-        version, mirror = self._database.version(), self._mirror
-        if mirror is None or mirror.revision > self.store.header.revision:
+        header, version, mirror = self.store.header, self._database.version(), self._mirror
+        if (header.fingerprint, header.dimension) != self._model:
+            raise GalleryError(
+                f"{self._database.path}: it now holds vectors of another model, "
+                f"{header.model_name!r}; open it again, with that model"
+            )
+        # A backup that is put back must not make this process give a number out twice.
+        self._identities = max(self._identities, header.identities)
+        if mirror is None or not (
+            self.store.ledger.descends_from(mirror.revision, mirror.token)
+            or (not header.salt and version == self._version)  # Format 1 keeps no history.
+        ):
             mirror = self._load(self.store.read_graph())
-        elif mirror.revision != self.store.header.revision:
+        elif mirror.revision != header.revision:
             with self._changing(mirror):
                 mirror.catch_up(self.store)
         self._version = version
         return mirror
 
     def _load(self, graph: Graph | None) -> Mirror:
-        mirror = Mirror(self._new_index(self.store.header.dimension), graph)
+        index = self._new_index(self.store.header.dimension)
+        mirror = Mirror(index, graph, self.store.read_site())
         mirror.catch_up(self.store)
         self._mirror = mirror
         return mirror

@@ -1,8 +1,9 @@
-"""A run of entries, as one row of the gallery file holds it."""
+"""What the rows of the gallery file hold: its header, runs of entries, and the graph."""
 
 import json
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,38 @@ from numpy.typing import NDArray
 
 from reidsdk.gallery.entries import NAME_COLUMNS
 
-# An entry's names are places in its segment's list of distinct names.
-_RECORD = np.dtype([("serial", "<i8"), ("time", "<f8"), ("names", "<u2", len(NAME_COLUMNS))])
+
+@dataclass
+class Header:
+    """The model; counts of entries held, and of entries, changes and identities ever made; and
+    what `Ledger` keeps. `site` says whether one is stored."""
+
+    model_name: str
+    fingerprint: str
+    dimension: int
+    entries: int = 0
+    serials: int = 0
+    revision: int = 0
+    identities: int = 0
+    salt: str = ""
+    token: int = 0
+    site: bool = False
+    erased: int = 0
+    expiries: list[tuple[float, int]] = field(default_factory=list)
+
+    @property
+    def changes(self) -> int:
+        """How many entries were ever added or removed."""
+        return 2 * self.serials - self.entries
+
+
+def _record(columns: int) -> np.dtype[np.void]:
+    """An entry's names are places in its segment's list of distinct names."""
+    return np.dtype([("serial", "<i8"), ("time", "<f8"), ("names", "<u2", columns)])
+
+
+_RECORD = _record(len(NAME_COLUMNS))
+_RECORD_1 = _record(len(NAME_COLUMNS) - 1)  # Format 1 wrote no origins, and its segments stay.
 
 
 class Segment(NamedTuple):
@@ -22,7 +53,14 @@ class Segment(NamedTuple):
     times: NDArray[np.float64]
     vectors: NDArray[np.float32]
 
-    def take(self, rows: slice | NDArray[np.bool_]) -> "Segment":
+    @classmethod
+    def new(
+        cls, names: NDArray[np.object_], times: NDArray[np.float64], vectors: NDArray[np.float32]
+    ) -> "Segment":
+        """Entries that are yet to be given their serials."""
+        return cls(np.zeros(len(names), np.int64), names, times, vectors)
+
+    def take(self, rows: slice | NDArray[np.bool_] | NDArray[np.intp]) -> "Segment":
         """Some of the entries."""
         return Segment(self.serials[rows], self.names[rows], self.times[rows], self.vectors[rows])
 
@@ -41,15 +79,16 @@ class Segment(NamedTuple):
         return checksum(*parts), *parts
 
     @classmethod
-    def decode(cls, records: bytes, names: bytes, vectors: bytes) -> "Segment":
+    def decode(cls, records: bytes, names: bytes, vectors: bytes, dimension: int) -> "Segment":
         """Reverses `encode`."""
-        table = np.frombuffer(records, _RECORD)
-        return cls(
-            table["serial"],
-            np.fromiter(json.loads(names), object).take(table["names"]),
-            table["time"],
-            np.frombuffer(vectors, "<f4").reshape(len(table), -1),
-        )
+        rows = np.frombuffer(vectors, "<f4").reshape(-1, dimension)
+        old = len(records) == len(rows) * _RECORD_1.itemsize
+        table = np.frombuffer(records, _RECORD_1 if old else _RECORD)
+        places = table["names"]
+        if old:
+            places = np.column_stack([places, np.full(len(rows), -1)])
+        distinct = np.fromiter([*json.loads(names), None], object)
+        return cls(table["serial"], distinct.take(places), table["time"], rows)
 
     @classmethod
     def join(cls, segments: Sequence["Segment"]) -> "Segment":

@@ -1,4 +1,4 @@
-"""The gallery file, format 1: a header, entries in segments, and the neighbour graph.
+"""The gallery file, format 2: a header, entries in segments, the graph, a site and the ledger.
 
 A segment is never edited: it is deleted, and what stays is written anew. Reading a few large rows
 is what makes opening fast, and one checksum covers each.
@@ -6,21 +6,25 @@ is what makes opening fast, and one checksum covers each.
 When SQLite balances a tree it leaves stray copies of the start of a row, which secure_delete never
 sees. That start is shorter than a page, so each segment begins with a page of zeros. Labels and
 vectors then lie on overflow pages alone, and those are zeroed when the row is deleted.
+
+A file of format 1 is read as it is. Its first change adds the newer tables, atomically.
 """
 
 import json
-from dataclasses import dataclass
-from typing import Any
+import secrets
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import GalleryError
+from reidsdk.formats import check_version
+from reidsdk.gallery.storage import ledger
 from reidsdk.gallery.storage.database import Database
-from reidsdk.gallery.storage.segments import Graph, Segment, checksum
+from reidsdk.gallery.storage.segments import Graph, Header, Segment, checksum
 from reidsdk.models.card import ModelCard
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"reid")
 SEGMENT_BYTES = 256 * 1024
 SEGMENT_ENTRIES = 512
@@ -28,7 +32,6 @@ _GRAPH_ENTRIES = 16384
 
 _SCHEMA = (
     f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
     "CREATE TABLE header (checksum INTEGER, fields BLOB)",
     "INSERT INTO header VALUES (NULL, NULL)",
     "CREATE TABLE segments (first INTEGER PRIMARY KEY, last INTEGER, revision INTEGER,"
@@ -37,56 +40,51 @@ _SCHEMA = (
     "CREATE TABLE graph (part INTEGER PRIMARY KEY, checksum INTEGER, serials BLOB,"
     " neighbours BLOB)",
 )
-
-
-@dataclass
-class Header:
-    """The model, and counts: entries held, and entries, changes and identities ever made."""
-
-    model_name: str
-    fingerprint: str
-    dimension: int
-    entries: int = 0
-    serials: int = 0
-    revision: int = 0
-    identities: int = 0
-
-    @property
-    def changes(self) -> int:
-        """How many entries were ever added or removed."""
-        return 2 * self.serials - self.entries
+_UPGRADE = (
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "CREATE TABLE site (padding BLOB, checksum INTEGER, data BLOB)",
+    *ledger.SCHEMA,
+)
 
 
 class Store:
     """Reads and changes the file. The caller holds a transaction, and has read `header` in it."""
 
-    def __init__(self, database: Database, card: ModelCard | None) -> None:
+    def __init__(self, database: Database, card: ModelCard | Header | None) -> None:
+        """With a `card`, or the header of another gallery, a blank file becomes a gallery."""
         self._database = database
+        self._verified = database.verified
         self._execute = database.execute
         with database.reporting():
             if card and self._is_blank():
                 self._create(card)
         with database.transaction(write=False):
-            self._check_format()
             self.read_header()
-        if card and (card.fingerprint, card.dimension) != (
-            self.header.fingerprint,
-            self.header.dimension,
-        ):
-            raise GalleryError(
-                f"{database.path}: it holds vectors of the model {self.header.model_name!r} "
-                f"({self.header.fingerprint[:12]}), which cannot be compared with those of "
-                f"{card.name!r} ({card.fingerprint[:12]}); use that model, or start a new gallery"
-            )
         with database.reporting():
             database.configure()
             self._padding = database.value("PRAGMA page_size")
-        self._capacity = min(SEGMENT_ENTRIES, SEGMENT_BYTES // (4 * self.header.dimension) or 1)
+        self._capacity = _capacity(self.header.dimension)
+
+    @property
+    def ledger(self) -> ledger.Ledger:
+        return ledger.Ledger(self._database, self.header)
 
     def read_header(self) -> None:
         """Sets `header` from the file."""
+        self._check_format()
         row = self._execute("SELECT checksum, fields FROM header").fetchone()
         self.header = Header(**json.loads(*self._verified(row, "its header")))
+
+    def upgrade(self) -> bool:
+        """Brings a file of format 1 to format 2, and says whether it had to."""
+        if self.header.salt:
+            return False
+        for statement in _UPGRADE:
+            self._execute(statement)
+        self.header.salt = secrets.token_hex(16)
+        self.ledger.advance()
+        self.write_header()
+        return True
 
     def write_header(self) -> None:
         """Stores `header`, which ends every change."""
@@ -113,7 +111,53 @@ class Store:
         row = self._execute(
             "SELECT checksum, records, names, vectors FROM segments WHERE first = ?", (first,)
         ).fetchone()
-        return Segment.decode(*self._verified(row, f"the segment at entry {first}"))
+        records, names, vectors = self._verified(row, f"the segment at entry {first}")
+        return Segment.decode(records, names, vectors, self.header.dimension)
+
+    def segments(self) -> Iterator[Segment]:
+        """Every segment, in order."""
+        count = 0
+        for first in self.spans()[:, 0].tolist():
+            yield (segment := self.read(first))
+            count += len(segment.serials)
+        self.check_count(count)
+
+    def fetch(self, serials: NDArray[np.int64]) -> Segment:
+        """A copy of one or more entries as they were added, in the order asked for."""
+        firsts = self.spans()[:, 0]
+        wanted = np.unique(firsts[np.searchsorted(firsts, serials, "right") - 1])
+        parts = map(self.read, wanted.tolist())
+        found = Segment.join([part.take(np.isin(part.serials, serials)) for part in parts])
+        return found.take(np.searchsorted(found.serials, serials))
+
+    def rewrite(self, model: Header, segments: Iterable[Segment], site: bytes | None) -> None:
+        """Replaces the model, every entry and the site. Entries keep their serials."""
+        header = self.header
+        header.model_name, header.fingerprint = model.model_name, model.fingerprint
+        header.dimension, header.entries = model.dimension, 0
+        self._capacity = _capacity(model.dimension)
+        self.write_site(site)
+        self._execute("DELETE FROM segments")
+        for segment in segments:
+            self._insert(segment)
+
+    def read_site(self) -> bytes | None:
+        """The fitted site, if there is one."""
+        if not self.header.site:
+            return None
+        row = self._execute("SELECT checksum, data FROM site").fetchone()
+        return self._verified(row, "its site")[0]
+
+    def write_site(self, site: bytes | None) -> None:
+        """Stores or drops the site. The graph goes with it, and every reader loads anew."""
+        self.ledger.advance(afresh=True)
+        self.header.site = site is not None
+        self._execute("DELETE FROM graph")
+        self._execute("DELETE FROM site")
+        if site is not None:
+            self._execute(
+                "INSERT INTO site VALUES (zeroblob(?), ?, ?)", (self._padding, checksum(site), site)
+            )
 
     def erase(self, serials: NDArray[np.int64]) -> None:
         """Deletes entries, given in order."""
@@ -129,8 +173,8 @@ class Store:
             serials = serials[count:]
 
     def append(self, new: Segment) -> Segment:
-        """Adds entries that are numbered from 0, and returns them with their serials."""
-        added = new._replace(serials=new.serials + self.header.serials)
+        """Adds entries, and returns them with their serials."""
+        added = new._replace(serials=np.arange(len(new.serials)) + self.header.serials)
         self.header.serials += len(new.serials)
         # Small segments merge as the digits of a binary counter carry, so single adds write little
         # and still end in large segments.
@@ -142,9 +186,7 @@ class Store:
                 break
             parts.insert(0, self._take_out(first))
             count += entries
-        merged = Segment.join(parts)
-        for at in range(0, count, self._capacity):
-            self._insert(merged.take(slice(at, at + self._capacity)))
+        self._insert(Segment.join(parts))
         return added
 
     def read_graph(self) -> Graph | None:
@@ -174,8 +216,10 @@ class Store:
         self.header.entries -= len(segment.serials)
         return segment
 
-    def _insert(self, segment: Segment) -> None:
-        if count := len(segment.serials):
+    def _insert(self, entries: Segment) -> None:
+        for at in range(0, len(entries.serials), self._capacity):
+            segment = entries.take(slice(at, at + self._capacity))
+            count = len(segment.serials)
             span = (int(segment.serials[0]), int(segment.serials[-1]), self.header.revision, count)
             self._execute(
                 "INSERT INTO segments VALUES (?, ?, ?, ?, zeroblob(?), ?, ?, ?, ?)",
@@ -183,15 +227,10 @@ class Store:
             )
             self.header.entries += count
 
-    def _verified(self, row: tuple[Any, ...] | None, what: str) -> tuple[bytes, ...]:
-        if not (row and all(type(v) is bytes for v in row[1:]) and checksum(*row[1:]) == row[0]):
-            raise self._database.damaged(f"{what} fails its checksum")
-        return row[1:]
-
     def _is_blank(self) -> bool:
         return not self._database.value("SELECT count(*) FROM sqlite_master")
 
-    def _create(self, card: ModelCard) -> None:
+    def _create(self, card: ModelCard | Header) -> None:
         if self._database.value("PRAGMA application_id"):
             return
         self._database.lay_out()
@@ -199,15 +238,17 @@ class Store:
             if self._is_blank():  # Another process may have been first.
                 for statement in _SCHEMA:
                     self._execute(statement)
-                self.header = Header(card.name, card.fingerprint, card.dimension)
-                self.write_header()
+                name = card.name if isinstance(card, ModelCard) else card.model_name
+                self.header = Header(name, card.fingerprint, card.dimension)
+                self.upgrade()
 
     def _check_format(self) -> None:
         path = self._database.path
         if self._database.value("PRAGMA application_id") != APPLICATION_ID:
             raise GalleryError(f"{path}: it is not a gallery; `reidsdk index` makes one")
-        if (version := self._database.value("PRAGMA user_version")) != FORMAT_VERSION:
-            raise GalleryError(
-                f"{path}: its format version is {version}, and this reidsdk reads version "
-                f"{FORMAT_VERSION}; upgrade reidsdk"
-            )
+        version = self._database.value("PRAGMA user_version")
+        check_version(path, version, FORMAT_VERSION, GalleryError)
+
+
+def _capacity(dimension: int) -> int:
+    return min(SEGMENT_ENTRIES, SEGMENT_BYTES // (4 * dimension) or 1)

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.gallery.entries import CAMERA, KEY, NAME_COLUMNS, TRACK, Entry
+from reidsdk.gallery.entries import CAMERA, KEY, NAME_COLUMNS, ORIGIN, TRACK, Entry
+from reidsdk.gallery.origins import digest_of, place_of
 from reidsdk.gallery.storage.segments import Segment
 
 
@@ -23,6 +24,8 @@ class Table:
         self._keys: dict[str, int] | None = None
         self._coded: dict[int, tuple[dict[object, int], NDArray[np.int32]]] = {}
         self._coding = threading.Lock()
+        self._videos: dict[tuple[str | None, str], list[int]] = {}
+        self._sorted_into_videos = 0
 
     @property
     def serials(self) -> NDArray[np.int64]:
@@ -80,7 +83,7 @@ class Table:
 
     def entries(self, rows: NDArray[np.intp]) -> list[Entry]:
         """The labels of live rows."""
-        key, person, camera, track, stamp = self._names[rows].T.tolist()
+        key, person, camera, track, stamp = self._names[rows, :ORIGIN].T.tolist()
         return list(map(Entry, key, person, camera, self._times[rows].tolist(), track, stamp))
 
     def having(self, column: int, names: Collection[str]) -> NDArray[np.bool_]:
@@ -97,6 +100,16 @@ class Table:
     def groups(self, column: int) -> NDArray[np.int32]:
         """A row number for each row, shared by one person's, or one track's of one camera."""
         return self._code(column)[1]
+
+    def videos(self) -> dict[tuple[str | None, str], list[int]]:
+        """The rows, live or not, of each video's digest and file."""
+        with self._coding:
+            start = self._sorted_into_videos
+            for row, origin in enumerate(self.names[start:, ORIGIN].tolist(), start):
+                if place := place_of(origin):
+                    self._videos.setdefault((digest_of(origin), place.file), []).append(row)
+                self._sorted_into_videos = row + 1
+            return self._videos
 
     def _code(self, column: int) -> tuple[dict[object, int], NDArray[np.int32]]:
         with self._coding:

@@ -1,0 +1,98 @@
+"""Erasing entries so that they stay erased, and adding only what was not erased."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.errors import InputError
+from reidsdk.gallery.entries import KEY, ORIGIN, PERSON
+from reidsdk.gallery.origins import content_of, names_a_picture, place_of
+from reidsdk.gallery.storage.ledger import Ledger
+from reidsdk.gallery.storage.replica import Edit
+from reidsdk.gallery.storage.segments import Segment
+from reidsdk.gallery.storage.table import Table
+from reidsdk.labels import Time, as_seconds
+
+# Earlier times are taken to count from the start of a recording, not to be dates.
+_FIRST_DATE = datetime(1995, 1, 1, tzinfo=UTC).timestamp()
+_YEAR = 366 * 86400
+
+
+def crop_marks(ledger: Ledger, names: Sequence[str | None], *, key: bool = True) -> list[int]:
+    """The marks of an entry's crop: its content if that is known, and its key.
+
+    A picture that expired leaves its name free (`key=False`), as a camera may use it again.
+    """
+    content, name = content_of(names), names[KEY] or ""
+    marks = [ledger.mark("content", content)] if content else []
+    if key or place_of(names[ORIGIN]):
+        marks.append(ledger.mark("key", name))
+        if names[ORIGIN] is None and names_a_picture(name):  # Indexing would use its full path.
+            marks.append(ledger.mark("key", os.path.realpath(name)))
+    return marks
+
+
+def remove(edit: Edit, rows: NDArray[np.intp], people: Collection[str] = ()) -> None:
+    """Erases rows, and notes their crops and these people."""
+    ledger, names = edit.store.ledger, edit.table.names[rows].tolist()
+    ledger.bar(mark for each in names for mark in crop_marks(ledger, each))
+    ledger.bar(ledger.mark("person", person) for person in people)
+    edit.replace(rows)
+
+
+def expire(edit: Edit, rows: NDArray[np.intp], before: Time) -> None:
+    """Erases the rows that `expired` chose. Only the crops of files need a mark each."""
+    if rows.size:
+        ledger, names = edit.store.ledger, edit.table.names[rows].tolist()
+        ledger.bar(mark for each in names for mark in crop_marks(ledger, each, key=False))
+        ledger.note_expiry(as_seconds(before, "before"))
+        edit.replace(rows)
+
+
+def expired(table: Table, before: Time) -> NDArray[np.intp]:
+    """The rows that are earlier than `before`, unless that is a number but no likely moment."""
+    limit, now = as_seconds(before, "before"), time.time()
+    if not (isinstance(before, datetime) or _FIRST_DATE <= limit <= now + _YEAR):
+        times = table.times[table.alive]
+        dated = np.count_nonzero(times >= _FIRST_DATE) >= max(1, len(times) / 2)
+        if dated and not _FIRST_DATE <= limit <= times.max() + _YEAR:
+            year = int(1970 + limit / (365.2425 * 86400))
+            raise InputError(
+                f"before is {before}, which as Unix seconds is in the year {year}: not a moment "
+                "near these entries' dates. Give an aware datetime, or time.time() minus an age"
+            )
+    return np.flatnonzero(table.times < limit)
+
+
+def add_unless_erased(edit: Edit, new: Segment, held: Collection[str]) -> list[str]:
+    """Adds the entries whose key and person were not erased, and returns the others' keys."""
+    ledger, table = edit.store.ledger, edit.table
+
+    def is_erased(key: str, person: str | None) -> bool:
+        if table.find([key]).size:
+            return person is not None and ledger.bars([ledger.mark("person", person)])
+        marks = [ledger.mark("key", key)]
+        marks += [] if person is None else [ledger.mark("person", person)]
+        return key in held or ledger.bars(marks)
+
+    erased = np.array([is_erased(*each) for each in new.names[:, [KEY, PERSON]].tolist()], np.bool_)
+    edit.put(new.take(~erased))
+    keys: list[str] = new.names[erased, KEY].tolist()
+    return keys
+
+
+def admit(edit: Edit, new: Segment, *, readmit: bool) -> NDArray[np.bool_]:
+    """Which of these crops of files may be added: those not erased, or with `readmit` all."""
+    ledger = edit.store.ledger
+    admitted = np.ones(len(new.serials), np.bool_)
+    for row, names in enumerate(new.names.tolist()):
+        marks = crop_marks(ledger, names)
+        if readmit:
+            ledger.readmit(marks)
+        else:
+            admitted[row] = not ledger.bars(marks)
+    return admitted
