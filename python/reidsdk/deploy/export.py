@@ -26,7 +26,7 @@ from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, de
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import embed
 from reidsdk.training.processes import choose_device
-from reidsdk.training.trainer import trained_part
+from reidsdk.training.sources import trained_part
 from reidsdk.training.tuning import fit_metric
 
 OPSET = 17

@@ -1,18 +1,15 @@
 """Training and fine-tuning the dual-pyramid network. Needs the `train` extra."""
 
-from importlib.util import find_spec
+from reidsdk.extras import require
 
-from reidsdk.errors import ReidError
+require("train", "training and export", "torch", "timm", "safetensors")
 
-if _missing := [name for name in ("torch", "timm", "safetensors", "onnx") if not find_spec(name)]:
-    raise ReidError(
-        f"training and export need {', '.join(_missing)}; install reidsdk with its [train] extra"
-    )
-
+# ruff: noqa: E402
 from reidsdk.training.checkpoint import Checkpoint, Provenance
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.presets import PRESETS
 from reidsdk.training.settings import Architecture, Preset, Recipe
+from reidsdk.training.sources import Source
 from reidsdk.training.trainer import Outcome, Watcher, train
 from reidsdk.training.tuning import choose_end
 
@@ -25,6 +22,7 @@ __all__ = [
     "Preset",
     "Provenance",
     "Recipe",
+    "Source",
     "Watcher",
     "choose_end",
     "train",

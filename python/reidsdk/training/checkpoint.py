@@ -16,12 +16,14 @@ from torch import Tensor
 
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.formats import check_version
+from reidsdk.models.card import ModelCard
 from reidsdk.models.onnx_file import STARTER, read_card
 from reidsdk.models.onnx_package import load_model
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "reidsdk.checkpoint"
 MODEL_FILE = "model.safetensors"
 
@@ -41,6 +43,11 @@ class Provenance:
     source: str | None = None
     seed: int = 0
     held_out: float = 0.0
+
+    @classmethod
+    def of(cls, card: ModelCard) -> "Provenance":
+        """What a model's card says of the same things."""
+        return cls(card.training_data, card.terms, card.accuracy)
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,7 @@ def fingerprint(network: DualPyramidNetwork) -> str:
     """Names the weights, rounded to float16 so that storing them compactly keeps the name."""
     shape = network.architecture
     digest = hashlib.sha256(f"{shape.height} {shape.width} {shape.pooling}".encode())
+    digest.update(b"standardised" if shape.standardise else b"")
     for _, tensor in sorted(weights_of(network).items()):
         digest.update(tensor.half().cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()[:32]
@@ -137,7 +145,7 @@ def _read_onnx(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise ModelError(f"{path}: it is {card.precision}; give its checkpoint or its FP32 model")
     model = load_model(path)
     values = _values(path, {entry.key: entry.value for entry in model.metadata_props})
-    values["provenance"] = asdict(Provenance(card.training_data, card.terms, card.accuracy))
+    values["provenance"] = asdict(Provenance.of(card))
     return {
         tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor))
         for tensor in model.graph.initializer
@@ -150,9 +158,5 @@ def _values(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
         version = values["format_version"]
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(f"{path}: `reidsdk train` or `reidsdk export` did not write it") from error
-    if version != FORMAT_VERSION:
-        raise ModelError(
-            f"{path}: its format version is {version}, and this reidsdk reads version "
-            f"{FORMAT_VERSION}; upgrade reidsdk"
-        )
+    check_version(path, version, FORMAT_VERSION, ModelError)
     return values

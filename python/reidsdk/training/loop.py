@@ -4,7 +4,7 @@ import csv
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from reidsdk.training.checkpoint import read_tensors, write_tensors
 from reidsdk.training.objective import TERMS, Objective, mixed_precision
 from reidsdk.training.pictures import Pictures, epoch_order
 from reidsdk.training.processes import Processes, seed
+from reidsdk.training.settings import Architecture, Recipe
 from reidsdk.training.step import Step, learning_rate
+from reidsdk.training.teacher import Teacher
 
 STATE_FILE = "resume.safetensors"
 CURVES_FILE = "curves.csv"
@@ -43,9 +45,10 @@ class State:
         if not path.exists():
             return cls(run, [], {})
         tensors, values = read_tensors(path)
-        saved = values.get("run", {})
-        if changed := [name for name in run if saved.get(name) != run[name]]:
-            listed = "; ".join(f"{name} {saved.get(name)}, now {run[name]}" for name in changed)
+        # A run from before a setting existed has that setting's default.
+        saved = {**run, **asdict(Architecture()), **asdict(Recipe()), **values.get("run", {})}
+        if changed := [name for name in run if saved[name] != run[name]]:
+            listed = "; ".join(f"{name} {saved[name]}, now {run[name]}" for name in changed)
             raise ModelError(f"{folder}: holds another run ({listed}); choose another folder")
         return cls(run, values["curves"], tensors)
 
@@ -59,7 +62,7 @@ class State:
 
 
 class Loop:
-    """Trains an objective's network, from `state` on.
+    """Trains an objective's network, from `state` on. `weights` say how often to show each row.
 
     Every random choice of an epoch follows from the seed, the epoch and the process, so no
     generator is saved and a resumed run equals an unbroken one.
@@ -71,14 +74,16 @@ class Loop:
         pictures: Pictures,
         processes: Processes,
         state: State,
+        teacher: Teacher | None = None,
+        weights: NDArray[np.float64] | None = None,
         compiled: bool = False,
     ) -> None:
         self._objective, self._pictures, self._processes = objective, pictures, processes
         self._run, self.curves, self._best = state.run, list(state.curves), state.part("best")
         if state.curves:
             objective.load_state_dict(state.part("objective"))
-        for module in (objective, *objective.teachers):
-            module.to(device=processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._teacher, self._weights = teacher, weights
+        objective.to(device=processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._step = Step(objective, processes, compiled)
         self._step.restore(state.part("optimizer"))
 
@@ -120,14 +125,18 @@ class Loop:
         recipe, processes, number = self._objective.recipe, self._processes, len(self.curves)
         started = time.monotonic()
         random = np.random.default_rng([recipe.seed, number])
-        order = epoch_order(self._pictures.people[self._rows], recipe, processes.count, random)
+        weights = None if self._weights is None else self._weights[self._rows]
+        people = self._pictures.people[self._rows]
+        order = epoch_order(people, recipe, processes.count, random, weights)
         seed(processes.device, int(random.integers(2**31)) + processes.rank)
-        steps = len(order)
+        steps, batches = len(order), self._pictures.batches(self._rows[order[:, processes.rank]])
+        if self._teacher:
+            steps, batches = steps * recipe.reuse, self._teacher.lessons(batches, recipe)
         sums = torch.zeros(len(TERMS), device=processes.device)
         self._objective.train()
-        for step, batch in enumerate(self._pictures.batches(self._rows[order[:, processes.rank]])):
+        for step, batch in enumerate(batches):
             rate = learning_rate(recipe, number + step / steps)
-            sums += self._step(*batch, rate)
+            sums += self._step(batch, rate)
             if progress:
                 progress(number * steps + step + 1, recipe.epochs * steps)
 
@@ -143,14 +152,15 @@ class Loop:
                 weights = self._objective.network.state_dict()
                 self._best = {name: tensor.clone() for name, tensor in weights.items()}
         seconds = time.monotonic() - started
-        speed = {"seconds": seconds, "pictures_per_second": order.size / seconds}
+        speed = {"seconds": seconds, "pictures_per_second": steps * order[0].size / seconds}
         return {"epoch": number + 1, **terms, "learning_rate": rate, **speed}
 
     @torch.no_grad()
     def _validation_loss(self, rows: NDArray[np.int64]) -> float:
         objective, total = self._objective.eval(), 0.0
         size = objective.recipe.batch_size
-        for crops, people in self._pictures.batches(np.split(rows, range(size, len(rows), size))):
+        batches = self._pictures.batches(np.split(rows, range(size, len(rows), size)))
+        for crops, people, _ in batches:
             with mixed_precision(crops.device):
                 features = objective.network.features(crops.permute(0, 3, 1, 2).float())
             total += objective.identity(features.float(), people)[0].item() * len(people)

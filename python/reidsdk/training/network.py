@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reidsdk.errors import InputError, ModelError
+from reidsdk.training.depthwise import quicken_depthwise
 from reidsdk.training.settings import Architecture
 
 
@@ -169,6 +170,7 @@ class DualPyramidNetwork(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(statistics["mean"]).view(3, 1, 1))
         self.register_buffer("scale", 1 / (255 * torch.tensor(statistics["std"]).view(3, 1, 1)))
         channels, rows, columns = self._measure_backbone()
+        quicken_depthwise(self.backbone)
 
         self.neck: nn.Module = nn.Identity()
         self.scales = None
@@ -180,7 +182,10 @@ class DualPyramidNetwork(nn.Module):
             channels = architecture.channels * len(architecture.branches)
         self.parts = PartPyramid(architecture, rows, columns)
         self.heads = Heads(architecture.regions, channels, architecture.head_width)
-        self.dimension = self.heads.dimension
+        self.dimension = architecture.vector_width or self.heads.dimension
+        self.projection: nn.Module = nn.Identity()
+        if architecture.vector_width:
+            self.projection = nn.Linear(self.heads.dimension, self.dimension)
 
     @torch.no_grad()
     def _measure_backbone(self) -> tuple[int, int, int]:
@@ -204,12 +209,22 @@ class DualPyramidNetwork(nn.Module):
             )
         return channels, rows, columns
 
-    def features(self, pixels: Tensor) -> Tensor:
-        """The heads' joined output, of any length, for float (N, 3, height, width) in 0..255."""
-        features = self.neck(self.backbone((pixels - self.mean) * self.scale)[0])
+    def regions(self, pixels: Tensor) -> Tensor:
+        """The heads' joined output, for float (N, 3, height, width) pixels in 0..255."""
+        pixels = (pixels - self.mean) * self.scale
+        if self.architecture.standardise:
+            pixels = functional.instance_norm(pixels)
+            if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+                pixels = pixels.contiguous(memory_format=torch.channels_last)
+        features = self.neck(self.backbone(pixels)[0])
         maps = [features] if self.scales is None else self.scales(features)
         joined: Tensor = self.heads(self.parts(maps))
         return joined
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """The vectors of such pixels, of any length."""
+        vectors: Tensor = self.projection(self.regions(pixels))
+        return vectors
 
     def forward(self, crops: Tensor) -> Tensor:
         # TensorRT takes uint8 only into a cast, and a squared norm overflows half precision.

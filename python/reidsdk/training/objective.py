@@ -4,19 +4,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reidsdk.training.augment import augment, blend
+from reidsdk.training.augment import augment
 from reidsdk.training.network import DualPyramidNetwork
+from reidsdk.training.pictures import NOBODY
 from reidsdk.training.settings import Recipe
 
 TERMS = ("loss", "identity", "triplet", "distillation", "accuracy")
 
 _TRIPLET_SHARPNESS = 16.0
 _TEMPERATURE = 0.1
+_RIDGE = 0.3
+_CPU_HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on the GPUs that have it (Ampere and later), and float32 elsewhere."""
-    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    """bfloat16 where the hardware has it (GPUs from Ampere, some x86 CPUs), else float32."""
+    if device.type == "cuda":
+        enabled = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        enabled = _CPU_HAS_BFLOAT16
     # A CUDA graph must record the casts, so they cannot come from a cache.
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
@@ -24,10 +30,15 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def batch_hard_triplet(vectors: Tensor, people: Tensor) -> Tensor:
     """Soft-margin loss on each unit vector's least alike match and most alike stranger."""
     cosines = vectors @ vectors.T
-    same = people[:, None] == people
+    same, known = people[:, None] == people, people != NOBODY
     match = cosines.masked_fill(~same, 1).amin(1)
-    stranger = cosines.masked_fill(same, -1).amax(1)
-    return functional.softplus(_TRIPLET_SHARPNESS * (stranger - match)).mean()
+    # A crop with no label may show anybody.
+    stranger = cosines.masked_fill(same | ~known, -1).amax(1)
+    return _mean(functional.softplus(_TRIPLET_SHARPNESS * (stranger - match)), known)
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    return (values * counted).sum() / counted.sum().clamp(min=1)
 
 
 def ranking_divergence(vectors: Tensor, wanted: Tensor) -> Tensor:
@@ -44,23 +55,33 @@ class Objective(nn.Module):
     """Augments a batch, runs the network, and gives the values of TERMS as one tensor."""
 
     def __init__(
-        self,
-        network: DualPyramidNetwork,
-        recipe: Recipe,
-        people: int,
-        teacher: DualPyramidNetwork | None = None,
+        self, network: DualPyramidNetwork, recipe: Recipe, people: int, teacher_width: int = 0
     ) -> None:
         super().__init__()
         self.network = network
         self.recipe = recipe
-        regions = network.architecture.regions
-        shape = (regions, network.dimension // regions, people)
-        self.classifiers = nn.Parameter(torch.randn(shape) * 0.01)
-        # In a tuple, the teacher is not a submodule: neither saved, trained nor put in train mode.
-        self.teachers: tuple[DualPyramidNetwork, ...] = ()
-        if teacher is not None:
-            self.teachers = (teacher.eval().requires_grad_(False),)
-            self.hint = nn.Linear(network.dimension, teacher.dimension, bias=False)
+        shape = network.architecture
+        heads = 1 if shape.vector_width else shape.regions
+        self.classifiers = nn.Parameter(
+            torch.randn(heads, network.dimension // heads, max(people, 1)) * 0.01
+        )
+        # A last layer as wide as the teacher's gives the teacher's own coordinates.
+        self.hint: nn.Module = nn.Identity()
+        if teacher_width not in (0, shape.vector_width):
+            self.hint = nn.Linear(network.dimension, teacher_width, bias=False)
+
+    @torch.no_grad()
+    def aim(self, regions: Tensor, wanted: Tensor) -> None:
+        """Starts the network's last layer at the ridge regression from `regions` to `wanted`."""
+        layer = self.network.projection
+        assert isinstance(layer, nn.Linear)
+        centred = regions - regions.mean(0)
+        gram = centred.T @ centred
+        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-6)
+        # Vectors whose values are about 1 give the layer weights of the usual size.
+        wanted = wanted * wanted.shape[1] ** 0.5
+        layer.weight.copy_(torch.linalg.solve(gram, centred.T @ wanted).T)
+        layer.bias.copy_(wanted.mean(0) - layer.weight @ regions.mean(0))
 
     @torch.no_grad()
     def imprint(self, vectors: Tensor, people: Tensor) -> None:
@@ -86,37 +107,29 @@ class Objective(nn.Module):
             logits = recipe.cosine_scale * (scores - recipe.cosine_margin * own)
         else:
             logits = scores = parts @ self.classifiers
-        loss = functional.cross_entropy(
-            logits.flatten(0, 1), people.repeat(regions), label_smoothing=recipe.label_smoothing
+        known = people != NOBODY
+        losses = functional.cross_entropy(
+            logits.flatten(0, 1),
+            people.clamp(min=0).repeat(regions),
+            reduction="none",
+            label_smoothing=recipe.label_smoothing,
         )
-        return loss, (scores.sum(0).argmax(1) == people).float().mean()
+        right = scores.sum(0).argmax(1) == people
+        return _mean(losses, known.repeat(regions)), _mean(right, known)
 
-    def _distillation(self, pixels: Tensor, features: Tensor, vectors: Tensor) -> Tensor:
-        (teacher,) = self.teachers
-        size = (teacher.architecture.height, teacher.architecture.width)
-        with mixed_precision(pixels.device):
-            hinted = self.hint(features)
-            with torch.no_grad():
-                wanted = teacher.features(functional.interpolate(pixels, size, mode="bilinear"))
-        wanted = functional.normalize(wanted.float())
-        miss = 1 - (functional.normalize(hinted.float()) * wanted).sum(1).mean()
-        return ranking_divergence(vectors, wanted) + 4 * miss
-
-    def forward(self, crops: Tensor, people: Tensor) -> Tensor:
-        recipe = self.recipe
-        pixels = augment(crops, recipe)
-        if self.teachers and (strangers := int(recipe.blend * len(crops))):
-            pixels, people = blend(pixels, strangers), people[:-strangers]
+    def forward(self, crops: Tensor, people: Tensor, wanted: Tensor) -> Tensor:
+        recipe, pixels = self.recipe, augment(crops, self.recipe)
         with mixed_precision(crops.device):
             features = self.network.features(pixels)
         features = features.float()
         vectors = functional.normalize(features)
 
-        identity, accuracy = self.identity(features[: len(people)], people)
+        identity, accuracy = self.identity(features, people)
         triplet = distillation = torch.zeros_like(identity)
         if recipe.triplet:
-            triplet = batch_hard_triplet(vectors[: len(people)], people)
-        if self.teachers:
-            distillation = self._distillation(pixels, features, vectors)
+            triplet = batch_hard_triplet(vectors, people)
+        if wanted.shape[1]:
+            miss = 1 - (functional.normalize(self.hint(features)) * wanted).sum(1).mean()
+            distillation = 4 * miss + ranking_divergence(vectors, wanted) / 2
         loss = identity + recipe.triplet * triplet + recipe.distillation * distillation
         return torch.stack([loss, identity, triplet, distillation, accuracy])

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +13,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reidsdk.datasets import Crop
+from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import load_crops
 from reidsdk.progress import Progress
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture, Recipe
+
+NOBODY = -1
+"""The person of a crop that has no label."""
+
+
+class Batch(NamedTuple):
+    """uint8 (N, H, W, 3) crops, their people, and a teacher's (N, D) vectors; D is 0 with none."""
+
+    crops: Tensor
+    people: Tensor
+    wanted: Tensor
 
 
 def read_batches(
@@ -53,7 +66,7 @@ def embed_crops(
 
 
 class Pictures:
-    """uint8 (N, H, W, 3) `crops`, and `people`, each one's person as a number from 0."""
+    """uint8 (N, H, W, 3) `crops`, and `people`, each one's person as a number from 0 or NOBODY."""
 
     def __init__(self, crops: Tensor, people: NDArray[np.int64], device: torch.device) -> None:
         self.crops = crops
@@ -84,15 +97,18 @@ class Pictures:
                     file.write(batch.data)
                 file.flush()
                 pixels = torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=shape))
-        people = np.unique([crop.person for crop in crops], return_inverse=True)[1]
+        names = sorted({crop.person for crop in crops} - {JUNK})
+        numbers = {name: number for number, name in enumerate(names)}
+        people = np.array([numbers.get(crop.person, NOBODY) for crop in crops])
         return cls(pixels, people, device)
 
-    def batches(self, order: Iterable[NDArray[np.int64]]) -> Iterator[tuple[Tensor, Tensor]]:
+    def batches(self, order: Iterable[NDArray[np.int64]]) -> Iterator[Batch]:
         """The crops and people of each array of rows, on the device. Never waits for a GPU."""
         for rows in order:
             chosen = torch.from_numpy(rows)
             crops = self.crops[self._sent(chosen) if self.crops.is_cuda else chosen]
-            yield self._sent(crops), self._sent(torch.from_numpy(self.people[rows]))
+            people = self._sent(torch.from_numpy(self.people[rows]))
+            yield Batch(self._sent(crops), people, torch.empty(len(rows), 0, device=self._device))
 
     def _sent(self, tensor: Tensor) -> Tensor:
         if tensor.device == self._device:
@@ -101,15 +117,23 @@ class Pictures:
 
 
 def epoch_order(
-    people: NDArray[np.int64], recipe: Recipe, processes: int, random: np.random.Generator
+    people: NDArray[np.int64],
+    recipe: Recipe,
+    processes: int,
+    random: np.random.Generator,
+    weights: NDArray[np.float64] | None = None,
 ) -> NDArray[np.int64]:
     """Rows of `people` as (steps, processes, batch_size): each one at least once a repeat.
 
     A person's pictures come in groups of `pictures_per_person`. Some come twice, to fill a
-    person's last group and the last step.
+    person's last group and the last step. `recipe.epoch_pictures` cuts or repeats the order.
+    With `weights`, groups are drawn so that each row is seen in proportion to its weight.
     """
     size = recipe.pictures_per_person
-    by_person = np.split(np.argsort(people, kind="stable"), np.bincount(people).cumsum()[:-1])
+    # Rows with no label are grouped as if they were one person's, within each source.
+    labels = people if weights is None else np.where(people < 0, -1 - _ranks(weights), people)
+    rows = np.argsort(labels, kind="stable")
+    by_person = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
     groups = np.concatenate(
         [
             np.resize(random.permutation(own), (math.ceil(len(own) / size), size))
@@ -117,5 +141,16 @@ def epoch_order(
             for own in by_person
         ]
     )
-    steps = math.ceil(groups.size / (processes * recipe.batch_size))
+    step = processes * recipe.batch_size
+    steps = math.ceil((recipe.epoch_pictures or groups.size) / step)
+    if weights is not None:
+        odds = (weights / np.bincount(groups.flat))[groups].sum(1)
+        # Evenly spaced draws give each group its expected count, to within one.
+        count = steps * step // size
+        draws = (np.arange(count) + random.random()) / count * odds.sum()
+        groups = groups[np.searchsorted(odds.cumsum()[:-1], draws)]
     return np.resize(random.permutation(groups), (steps, processes, recipe.batch_size))
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.intp]:
+    return np.unique(values, return_inverse=True)[1]

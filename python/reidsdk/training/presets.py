@@ -1,10 +1,17 @@
 """The starter model, both papers' networks, and the first paper's ablations."""
 
+from dataclasses import replace
+
 from reidsdk.errors import InputError
 from reidsdk.training.settings import Architecture, Preset, Recipe
 
 FINE_TUNING = Recipe(epochs=25, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
 """The recipe for a network that is already trained on people."""
+
+DISTILLING = replace(
+    FINE_TUNING, distillation=10, dye=0.3, blend=0.25, blur=0.25, color=0.4, erase=0.15
+)
+"""The same with a teacher."""
 
 _SMALL = Architecture(
     backbone="mobilenetv3_large_100.ra_in1k",
@@ -50,7 +57,24 @@ ABLATIONS = {
 """The rows of the paper's Tables 1 to 3, each as the one setting in which it differs."""
 
 PRESETS = {
-    "starter": Preset(_SMALL, Recipe(epochs=120, backbone_rate=0.7, blend=0.25, color=0.4)),
+    "starter": Preset(
+        replace(_SMALL, vector_width=256, standardise=True, dropout=0.0),
+        replace(
+            DISTILLING,
+            epochs=100,
+            epoch_pictures=2048,
+            reuse=3,
+            pictures_per_person=2,
+            optimizer="muon",
+            learning_rate=3e-3,
+            backbone_rate=1.0,
+            weight_decay=0.02,
+            triplet=0.0,
+            shift=0.03,
+            zoom=0.08,
+        ),
+    ),
+    "market": Preset(_SMALL, Recipe(epochs=120, backbone_rate=0.7, blend=0.25, color=0.4)),
     "starter-alone": Preset(
         _SMALL, Recipe(epochs=50, backbone_rate=0.7, weight_decay=0.31, cosine_scale=0.0)
     ),

@@ -1,13 +1,17 @@
 """What a network looks like and how it is trained, as plain values."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from reidsdk.errors import InputError
 
 BRANCHES = ("1x1", "3x3", "9x9", "1x3", "3x1", "9x3", "3x9")
+_PARSERS: dict[type, Callable[[str], object]] = {
+    tuple: lambda text: text.replace(",", " ").split(),
+    bool: lambda text: bool(("false", "true").index(text.lower())),
+}
 
 
 def _require(name: str, value: object, holds: bool, wanted: str) -> None:
@@ -49,6 +53,10 @@ class Architecture:
     head_width: int = 512
     """Values a region. 0 leaves the pooled features unprojected."""
     dropout: float = 0.1
+    vector_width: int = 0
+    """Values in the vector, which a last linear layer makes of the regions'. 0 keeps them all."""
+    standardise: bool = False
+    """Whether each crop's colour channels are first brought to mean 0 and variance 1."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "branches", tuple(self.branches))
@@ -57,7 +65,7 @@ class Architecture:
         _one_of(self, "neck_kernel", 1, 3)
         _within(self, 32, 1024, "height", "width")
         _within(self, 1, 4096, "channels")
-        _within(self, 0, 4096, "head_width")
+        _within(self, 0, 4096, "head_width", "vector_width")
         _within(self, 1, 5, "levels")
         _within(self, 0, 0.9, "dropout")
         known = len(set(self.branches) & set(BRANCHES)) == len(self.branches)
@@ -89,10 +97,14 @@ class Recipe:
     epochs: int = 70
     repeats: int = 1
     """Passes over the pictures in one epoch."""
+    epoch_pictures: int = 0
+    """Above 0, an epoch is this many pictures, drawn afresh, however many there are."""
     batch_size: int = 128
     """For each process."""
     pictures_per_person: int = 4
     """Pictures of one person that enter a batch together; 1 is a plain shuffle."""
+    optimizer: str = "adamw"
+    """`adamw`; `adam`, whose decay is an L2 penalty on every weight; or `muon`."""
     learning_rate: float = 2e-3
     backbone_rate: float = 0.3
     """The backbone's share of the learning rate."""
@@ -110,12 +122,18 @@ class Recipe:
     distillation: float = 2.0
     """Weight of following the teacher, when there is one."""
     blend: float = 0.0
-    """With a teacher, the share of a batch that is made into strangers, each of two people."""
+    """With a teacher, the chance that a crop is made into a stranger, of two people."""
+    dye: float = 0.0
+    """With a teacher, the chance that a crop is made into a stranger, in clothes of new colours."""
+    reuse: int = 1
+    """With a teacher, how often the student sees each crop that the teacher has described."""
     shift: float = 0.05
     """Largest move, as a share of the crop's height."""
     zoom: float = 0.1
     color: float = 0.3
     """Strength, 0 to 1, of changes to exposure, white balance, contrast and saturation."""
+    blur: float = 0.0
+    """Chance that a crop is made coarse and noisy."""
     erase: float = 0.5
     """Chance that a rectangle is blanked."""
     validation: float = 0.0
@@ -126,12 +144,13 @@ class Recipe:
 
     def __post_init__(self) -> None:
         _one_of(self, "schedule", "cosine", "step")
-        _within(self, 1, math.inf, "epochs", "repeats", "pictures_per_person")
+        _within(self, 1, math.inf, "epochs", "repeats", "pictures_per_person", "reuse")
+        _one_of(self, "optimizer", "adamw", "adam", "muon")
         _within(self, 2, 65536, "batch_size")
         _within(self, 0, 2**32 - 1, "seed")
         _within(self, 0, math.inf, "backbone_rate", "weight_decay", "triplet", "distillation")
-        _within(self, 0, math.inf, "cosine_scale")
-        _within(self, 0, 1, "label_smoothing", "color", "erase", "cosine_margin")
+        _within(self, 0, math.inf, "cosine_scale", "epoch_pictures")
+        _within(self, 0, 1, "label_smoothing", "color", "erase", "cosine_margin", "dye", "blur")
         _within(self, 0, 0.5, "shift", "zoom", "validation", "held_out", "blend")
         rate = self.learning_rate
         _require("learning_rate", rate, 0 < rate < math.inf, "above 0")
@@ -159,8 +178,8 @@ class Preset:
                 raise InputError(f"{assignment!r} is no setting; write NAME=VALUE for: {names}")
             kind = type(getattr(Architecture if part is parts[0] else Recipe, name))
             try:
-                part[name] = text.replace(",", " ").split() if kind is tuple else kind(text)
+                part[name] = _PARSERS.get(kind, kind)(text)
             except ValueError:
-                wanted = "a whole number" if kind is int else "a number"
+                wanted = {int: "a whole number", bool: "true or false"}.get(kind, "a number")
                 raise InputError(f"{name} is {text!r}; it must be {wanted}") from None
         return Preset(Architecture(**parts[0]), Recipe(**parts[1]))

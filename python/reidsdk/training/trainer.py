@@ -4,14 +4,16 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
-import torch
+import numpy as np
 
-from reidsdk.datasets import Audit, Dataset, audit, hold_out, read_dataset
+from reidsdk.datasets import Audit, Dataset, audit
+from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
 from reidsdk.evaluation.scoring import Trial
@@ -20,13 +22,16 @@ from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fing
 from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.objective import Objective
-from reidsdk.training.pictures import Pictures, embed, embed_crops
-from reidsdk.training.presets import FINE_TUNING, PRESETS, preset_named
+from reidsdk.training.pictures import Pictures, embed_crops
+from reidsdk.training.presets import DISTILLING, FINE_TUNING, PRESETS, preset_named
 from reidsdk.training.processes import Processes, joined, seed
-from reidsdk.training.settings import Architecture, Preset, Recipe
+from reidsdk.training.settings import Preset, Recipe
+from reidsdk.training.sources import Mixture, Source, content_of, trained_part
+from reidsdk.training.start import check_fits, check_sound, take_over
+from reidsdk.training.teacher import Teacher
 from reidsdk.training.tuning import choose_end, fit_metric
 
-_RESEARCH_ONLY = ("Market-1501", "DukeMTMC-reID", "MSMT17", "CUHK01")
+Data: TypeAlias = str | os.PathLike[str] | Source
 
 
 class Watcher:
@@ -52,7 +57,7 @@ class Outcome:
 
 
 def train(
-    data: str | os.PathLike[str],
+    data: Data | Sequence[Data],
     folder: str | os.PathLike[str],
     preset: str | Preset | None = None,
     *,
@@ -80,34 +85,30 @@ def train(
     origin = str(start) if start in ("imagenet", "scratch") else Checkpoint.load(start)
     chosen = _choose(preset, origin, teacher is not None).changed(settings)
     if isinstance(origin, Checkpoint):
-        _check_fits(chosen.architecture, origin.network.architecture)
-    follow = None
-    if teacher is not None:
-        named = teacher in PRESETS and teacher != "starter"
-        follow = PRESETS[str(teacher)] if named else Checkpoint.load(teacher)
-
-    dataset = read_dataset(data, seed=chosen.recipe.seed)
+        check_fits(chosen.architecture, origin.network.architecture)
+    listed = [data] if isinstance(data, str | os.PathLike | Source) else data
+    sources = [each if isinstance(each, Source) else Source(each) for each in listed]
+    mixture = Mixture.read(sources, chosen.recipe.seed, taught=teacher is not None)
     with joined(device) as processes:
         watcher = watcher if watcher and processes.rank == 0 else Watcher()
+        first_trained = teacher in PRESETS and teacher not in ("starter", "market")
+        follow = None
+        if teacher is not None and not first_trained:
+            follow = Teacher.open(teacher, processes.device)
         with watcher.stage("Checking pictures") as progress:
-            report = audit(dataset, read_image, progress=progress)
+            report = audit(mixture.dataset, read_image, progress=progress)
         watcher.audited(report)
-        job = _Job(Path(data), report.usable, processes, watcher, compiled, deadline, save_every)
-        if isinstance(follow, Preset):
+        job = _Job(mixture, report.usable, processes, watcher, compiled, deadline, save_every)
+        if first_trained:
             # The teacher must not see the people whom the student is scored on.
             split = [f"seed={chosen.recipe.seed}", f"held_out={chosen.recipe.held_out}"]
             its_origin = "scratch" if origin == "scratch" else "imagenet"
-            follow = job.run(Path(folder, "teacher"), follow.changed(split), its_origin, None)
-            if follow is None:
+            its_preset = PRESETS[str(teacher)].changed(split)
+            trained = job.run(Path(folder, "teacher"), its_preset, its_origin, None)
+            if trained is None:
                 return Outcome(None, report)
+            follow = Teacher.of(trained, processes.device)
         return Outcome(job.run(Path(folder), chosen, origin, follow), report)
-
-
-def trained_part(dataset: Dataset, held_out: float, seed: int) -> Dataset:
-    """The training crops, with the `held_out` share of their people as its query and gallery."""
-    if held_out:
-        return hold_out(dataset.train, float(held_out), seed=seed, name=dataset.name)
-    return Dataset(dataset.name, dataset.train)
 
 
 def trial_of(
@@ -120,26 +121,17 @@ def trial_of(
 
 def _choose(preset: str | Preset | None, origin: str | Checkpoint, taught: bool) -> Preset:
     if preset is None and isinstance(origin, Checkpoint):
-        return Preset(origin.network.architecture, FINE_TUNING)
+        return Preset(origin.network.architecture, DISTILLING if taught else FINE_TUNING)
     if isinstance(preset, Preset):
         return preset
     return preset_named(preset or ("starter" if taught else "starter-alone"))
-
-
-def _check_fits(wanted: Architecture, trained: Architecture) -> None:
-    for name, value in asdict(wanted).items():
-        if name not in ("height", "width", "dropout") and value != getattr(trained, name):
-            raise InputError(
-                f"{name} is {value!r}, but the model to start from has {getattr(trained, name)!r}; "
-                "of a trained network only height, width and dropout can change"
-            )
 
 
 @dataclass(frozen=True)
 class _Job:
     """What a teacher's run and its student's have in common."""
 
-    source: Path
+    mixture: Mixture
     dataset: Dataset
     processes: Processes
     watcher: Watcher
@@ -148,18 +140,19 @@ class _Job:
     save_every: float
 
     def run(
-        self, folder: Path, preset: Preset, origin: str | Checkpoint, teacher: Checkpoint | None
+        self, folder: Path, preset: Preset, origin: str | Checkpoint, teacher: Teacher | None
     ) -> Checkpoint | None:
         recipe, processes = preset.recipe, self.processes
         part = trained_part(self.dataset, recipe.held_out, recipe.seed)
-        people = len({crop.person for crop in part.train})
-        if people < 2:
+        people = len({crop.person for crop in part.train} - {JUNK})
+        if people < 2 and not teacher:
             raise DatasetError(
-                f"{self.source}: training needs two people or more, and it has {people} to train "
+                f"{self.mixture.sources[0].path}: training needs two people or more, and it has {people} to train "
                 "on; give a folder with a subfolder for each person, or a CSV of path and person"
             )
         first = processes.rank == 0
-        found = _found(folder, _identity(preset, part, origin, teacher)) if first else None
+        run = _identity(preset, part, origin, teacher) | {"shares": self.mixture.shares}
+        found = _found(folder, run) if first else None
         state = processes.from_first(found)
         if not isinstance(state, State):
             return state
@@ -167,24 +160,29 @@ class _Job:
         seed(processes.device, recipe.seed)
         fetch = origin == "imagenet" and not state.curves
         network = DualPyramidNetwork(preset.architecture, pretrained=fetch)
-        objective = Objective(network, recipe, people, teacher.network if teacher else None)
+        objective = Objective(network, recipe, people, teacher.dimension if teacher else 0)
         folder.mkdir(parents=True, exist_ok=True)
         with self.watcher.stage("Loading pictures") as progress:
             shape = preset.architecture
             pictures = Pictures.load(part.train, shape, processes.device, folder, progress)
         if isinstance(origin, Checkpoint) and not state.curves:
-            network.load_state_dict(origin.network.state_dict())
             with self.watcher.stage("Meeting the people"):
-                vectors = embed(network.to(processes.device), [pictures.crops])
-            objective.imprint(vectors, torch.from_numpy(pictures.people))
+                take_over(objective.to(processes.device), origin.network, pictures, teacher)
 
-        loop = Loop(objective, pictures, processes, state, self.compiled)
+        weights = None
+        if shares := self.mixture.shares:
+            origins = np.array([self.mixture.origins[crop.path] for crop in part.train])
+            weights = np.array(shares)[origins] / np.bincount(origins)[origins]
+        loop = Loop(objective, pictures, processes, state, teacher, weights, self.compiled)
         with self.watcher.stage(f"Training {folder}") as progress:
             if not loop.run(folder, self.deadline, self.save_every, progress, self.watcher.epoch):
                 return None
         if processes.count > 1:  # batch-norm statistics differ a little between processes
             network = processes.from_first(network.cpu()).to(processes.device)
-        taught = [each.provenance for each in (origin, teacher) if isinstance(each, Checkpoint)]
+        check_sound(network, pictures, recipe)
+        taught = [
+            each.provenance for each in (origin, teacher) if each and not isinstance(each, str)
+        ]
         checkpoint = Checkpoint(network.eval(), self._provenance(recipe, taught))
         if first:
             checkpoint = self._scored(checkpoint, part)
@@ -193,16 +191,16 @@ class _Job:
 
     def _provenance(self, recipe: Recipe, taught: list[Provenance]) -> Provenance:
         """A model inherits the data and terms of those that it started from or followed."""
-        name = self.dataset.name
-        terms = f"{name} is for research use only" if name in _RESEARCH_ONLY else ""
+        sources = self.mixture.sources
+        labelled = [Path(each.path).resolve() for each in sources if each.labelled]
 
         def listed(texts: list[str]) -> str:
             return "; ".join(dict.fromkeys(filter(None, "; ".join(texts).split("; "))))
 
         return Provenance(
-            training_data=listed([*(each.training_data for each in taught), name]),
-            terms=listed([*(each.terms for each in taught), terms]),
-            source=str(self.source.resolve()),
+            training_data=listed([*(each.training_data for each in taught), self.dataset.name]),
+            terms=listed([*(each.terms for each in taught), *(each.terms for each in sources)]),
+            source=str(labelled[0]) if labelled else None,
             seed=recipe.seed,
             held_out=recipe.held_out,
         )
@@ -228,7 +226,7 @@ class _Job:
 
 
 def _identity(
-    preset: Preset, part: Dataset, origin: str | Checkpoint, teacher: Checkpoint | None
+    preset: Preset, part: Dataset, origin: str | Checkpoint, teacher: Teacher | None
 ) -> dict[str, object]:
     """All that decides a run's result, as JSON values. The data may move, but not change."""
     listing = repr([(crop.person, crop.path.name) for crop in part.train]).encode()
@@ -237,8 +235,9 @@ def _identity(
         **asdict(preset.recipe),
         "branches": list(preset.architecture.branches),
         "pictures": f"{len(part.train)} ({hashlib.sha256(listing).hexdigest()[:12]})",
+        "content": content_of(part.train),
         "start": origin if isinstance(origin, str) else fingerprint(origin.network),
-        "teacher": fingerprint(teacher.network) if teacher else None,
+        "teacher": teacher.fingerprint if teacher else None,
     }
 
 

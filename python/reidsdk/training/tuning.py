@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from reidsdk.datasets import Crop
+from reidsdk.datasets.dataset import JUNK
 from reidsdk.datasets.splits import shuffled
 from reidsdk.evaluation.scoring import Trial
 from reidsdk.progress import Progress
@@ -27,6 +28,7 @@ def fit_metric(
     network: DualPyramidNetwork, crops: Sequence[Crop], progress: Progress | None = None
 ) -> Mahalanobis:
     """Fits the Mahalanobis metric to the network's vectors of 20,000 of the crops at most."""
+    crops = [crop for crop in crops if crop.person != JUNK]
     turn = {person: n for n, person in enumerate(shuffled((crop.person for crop in crops), 0))}
     chosen = sorted(crops, key=lambda crop: turn[crop.person])[:_METRIC_CROPS]
     vectors = embed_crops(network, chosen, progress)
