@@ -21,6 +21,10 @@ class DatasetError(InputError):
     """A data set's folder or CSV cannot be read as one."""
 
 
+class UnlabelledError(DatasetError):
+    """Nothing in a folder or CSV file says whose its pictures are."""
+
+
 class ModelError(InputError):
     """A model, engine or checkpoint is missing, damaged or does not fit."""
 

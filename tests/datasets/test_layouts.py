@@ -56,8 +56,13 @@ def test_market_drops_junk_and_keeps_distractors(tmp_path, given):
 
 
 def test_distractors_are_never_a_person_to_train_on(tmp_path):
-    touch(tmp_path, "0000_c6s1_000151_01.jpg", "0001_c3s1_000551_01.jpg")
-    assert labels(read_dataset(tmp_path).train) == [("0001", "3")]
+    names = ["0000_c6s1_000151_01.jpg", "0001_c3s1_000551_01.jpg"]
+    touch(tmp_path / "bounding_box_test", *names)
+    with pytest.raises(DatasetError, match="0000 marks distractors"):
+        read_dataset(tmp_path / "bounding_box_test")
+    touch(tmp_path, "bounding_box_train/Thumbs.db", "query/Thumbs.db")
+    data = read_dataset(tmp_path / "bounding_box_test")
+    assert (data.name, labels(data.train)) == ("Market-1501", [("0001", "3")])
 
 
 def test_market_sorted_into_folders_keeps_its_cameras(tmp_path):
@@ -148,7 +153,6 @@ def test_the_samples_are_a_small_data_set(tmp_path):
 
 
 def test_a_stray_picture_in_cuhk01_is_the_one_named(tmp_path):
-    for name in ("0001001.png", "0001002.png", "matches.png"):
-        (tmp_path / name).touch()
+    touch(tmp_path, "matches.png", *(f"{p:04}00{n}.png" for p in range(100) for n in range(1, 5)))
     with pytest.raises(DatasetError, match=r"matches\.png: the other pictures are CUHK01's"):
         read_dataset(tmp_path)

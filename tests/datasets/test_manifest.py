@@ -78,7 +78,7 @@ def test_a_name_is_one_person_in_either_unicode_form(tmp_path):
         ("path,person,split\n1.jpg,a,val\n", "line 2: the split is 'val'"),
         ("path,person\n1.jpg,Ann\n2.jpg,ann\n", "line 3: 'ann' differs from the earlier 'Ann'"),
         ("path,id,name\n1.jpg,1,a\n", "'id' and 'name' could both be the person"),
-        ("photo,where,who\n1.jpg,gate,a\n", "cannot tell the columns from 'photo,where,who'"),
+        ("photo,where,who\n1.jpg,gate,a\n", "'photo,where,who' is known to be the person"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_the_cause(tmp_path, text, message):

@@ -8,6 +8,7 @@ import typer
 from reidsdk.cli.console import JsonFlag, print_json, print_table, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
+    LayoutOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
@@ -33,19 +34,21 @@ def command(
         bool, typer.Option(help="Keep the gallery's people whom no query asks for.")
     ] = True,
     seed: Annotated[int, typer.Option(help="Picks the test split of a set that has none.")] = 0,
+    layout: LayoutOption = None,
     model: ModelOption = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on labelled pictures: plain cosine, then each --rerank."""
+    from reidsdk.datasets import read_dataset
     from reidsdk.embedding import Embedder
     from reidsdk.evaluation.model import score_model
 
     with Embedder(model, device, threads=threads) as embedder, progress_bar("Scoring") as progress:
         card = embedder.card
         scores = score_model(
-            data,
+            read_dataset(data, layout=layout, seed=seed),
             embedder,
             {text: method for text in rerank or [] if (method := parse_rerank(text, card))},
             protocol=protocol,

@@ -34,6 +34,13 @@ DeviceOption = Annotated[
     str | None,
     typer.Option(help="Where the model runs: cpu, cuda or cuda:N.", show_default="cpu"),
 ]
+LayoutOption = Annotated[
+    str | None,
+    typer.Option(
+        help="Where the labels are: '{camera}/{person}/' in a folder, person=HEADING in a CSV.",
+        show_default="detected",
+    ),
+]
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, help="CPU threads to use.", show_default="every core")
 ]

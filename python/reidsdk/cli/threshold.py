@@ -9,6 +9,7 @@ import typer
 from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import (
     DeviceOption,
+    LayoutOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
@@ -44,18 +45,20 @@ def command(
     vectors: Annotated[
         Path | None, typer.Option(help="A file from `reidsdk embed`, to save embedding again.")
     ] = None,
+    layout: LayoutOption = None,
     model: ModelOption = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit the cosine that means "same person" at a false-match rate, and store it in the model."""
+    from reidsdk.datasets import read_dataset
     from reidsdk.embedding import Embedder
     from reidsdk.evaluation.threshold import fit_threshold
 
     with Embedder(model, device, threads=threads) as embedder, progress_bar("Fitting") as progress:
         fitted = fit_threshold(
-            data,
+            read_dataset(data, layout=layout),
             embedder,
             gallery_size=gallery_size,
             false_match_rate=rate,

@@ -1,148 +1,205 @@
-"""Reads a data set, telling its layout from its folders and file names."""
+"""Reads a data set. A layout that its folders and names do not make certain must be stated."""
 
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from reidsdk.datasets import published
 from reidsdk.datasets.dataset import JUNK, Crop, Dataset
 from reidsdk.datasets.manifest import read_manifest
-from reidsdk.datasets.splits import shuffled
-from reidsdk.errors import DatasetError
+from reidsdk.datasets.names import (
+    CAMERA,
+    DATE,
+    NOBODY,
+    Spellings,
+    is_camera_or_day,
+    is_no_person,
+    split_in,
+)
+from reidsdk.datasets.patterns import compile_layout
+from reidsdk.errors import DatasetError, UnlabelledError
 from reidsdk.folders import find_images, is_clutter
 
-CUHK01_TEST_PEOPLE = 100
-
-# The names that the training, query and gallery folders go by, the preferred one first.
-_SPLIT_FOLDERS = (
-    ("bounding_box_train", "train"),
-    ("query", "queries"),
-    ("bounding_box_test", "gallery", "test"),
-)
-# Market-1501 has 0002_c1s1_000451_03.jpg, and DukeMTMC-reID 0005_c2_f0046985.jpg.
-_LABELLED_NAME = re.compile(r"(?P<person>-?\d+)_c(?P<camera>\d+)(?P<style>s\d|_f)?", re.IGNORECASE)
-_DISTRACTOR = "0000"
-_CUHK01_NAME = re.compile(r"(?P<person>\d{4})00(?P<picture>[1-4])\.\w+")
-_MSMT17_LINE = re.compile(r"(?P<path>\S*?\d+_\d+_(?P<camera>\d+)_\S+)\s+(?P<person>\d+)")
+# The names that each split's folder goes by, the preferred one first.
+_SPLIT_FOLDERS = {
+    "train": ("bounding_box_train", "train", "image_train"),
+    "query": ("query", "queries", "image_query", "probe"),
+    "gallery": ("bounding_box_test", "gallery", "test", "image_test"),
+}
+# 0002_c1_0451.jpg. A number of eight digits or more is a date or a time, not a person.
+_LABELLED_NAME = re.compile(r"(?P<person>-?\d{1,7})_c(?P<camera>\d+)", re.IGNORECASE)
 
 
-def read_dataset(path: str | os.PathLike[str], *, seed: int = 0) -> Dataset:
-    """Reads a CSV file, or a folder in any of the layouts of docs/datasets.md.
+def read_dataset(
+    path: str | os.PathLike[str], *, layout: str | None = None, seed: int = 0
+) -> Dataset:
+    """Reads labelled crops from a folder or a CSV file. No picture is opened.
 
-    A set with no splits of its own is all `train`; `hold_out` makes a test split of it. `seed`
-    chooses CUHK01's 100 test people, and matters to no other layout. No picture is opened.
+    `layout` says where the labels are, when that is not certain. For a folder it is how each
+    picture's path starts, such as "{camera}/{person}/" or "{split}/{person}_". For a CSV file it
+    names columns, such as "person=who,camera=place". `seed` chooses CUHK01's 100 test people.
+
+    A set with no splits of its own is all `train`; `hold_out` makes a test split of it. Raises
+    `UnlabelledError` if nothing says whose the pictures are, and `DatasetError`, its base, if
+    the labels are uncertain or malformed.
     """
     root = Path(path)
     if root.is_file():
-        return read_manifest(root)
+        return read_manifest(root, layout)
     if not root.is_dir():
         raise DatasetError(f"{root}: no such folder or CSV file")
-    dataset = _read_folder(root, seed)
+    dataset = _read_folder(root, seed) if layout is None else _read_as_stated(root, layout)
     if not (dataset.train or dataset.query or dataset.gallery):
         raise DatasetError(f"{root}: holds no pictures; give a data set's folder or CSV file")
     return dataset
 
 
-def _read_folder(root: Path, seed: int) -> Dataset:
-    folders = [each for each in root.iterdir() if each.is_dir() and not is_clutter(each.name)]
-    named = {folder.name.lower(): folder for folder in folders}
-    if (root / "list_train.txt").is_file():
-        return _read_msmt17(root)
+def _read_as_stated(root: Path, layout: str) -> Dataset:
+    pattern = compile_layout(layout)
+    splits: dict[str, list[Crop]] = defaultdict(list)
+    for path in find_images(root):
+        if not (match := pattern.match("/".join(path.parts[len(root.parts) :]))):
+            raise DatasetError(
+                f"{path}: its path below {root} does not fit the layout {layout!r}; change the "
+                "layout, or move the picture out"
+            )
+        fields = match.groupdict()
+        if not (split := split_in(fields.get("split", "train"))):
+            raise DatasetError(
+                f"{path}: its split is {fields['split']!r}; use train, query, gallery or test"
+            )
+        splits[split].append(Crop(path, fields["person"], fields.get("camera", _camera(path))))
+    return _dataset(root, splits)
 
-    name = root.resolve().name
-    train, query, gallery = (
-        next((named[each] for each in names if each in named), None) for names in _SPLIT_FOLDERS
-    )
-    if train or (query and gallery):
-        splits = [_label(f, find_images(f)) if f else () for f in (train, query, gallery)]
-        return _named_by_style(name, *splits)
+
+def _read_folder(root: Path, seed: int, above: str = "") -> Dataset:
+    """`above` is the part of a layout that leads to `root` from the folder that was given."""
+    if (root / "list_train.txt").is_file():
+        return published.read_msmt17(root)
+    folders = [each for each in root.iterdir() if not is_clutter(each.name) and each.is_dir()]
+    if splits := _split_folders(folders):
+        crops = {
+            split: _label(folder, find_images(folder), above + "{split}/")
+            for split, folder in splits.items()
+        }
+        return published.named(_dataset(root, crops), root)
 
     paths = find_images(root)
-    unlabelled = {path.parent for path in paths if not _says_whose(path.name)}
-    if len(folders) == 1 and folders[0] not in unlabelled and all(p.parent != root for p in paths):
-        # Archives unpack into a folder of their own: CUHK01/campus, msmt17/MSMT17_V1.
-        return _read_folder(folders[0], seed)
-    strays = [p for p in paths if not (p.parent == root and _CUHK01_NAME.fullmatch(p.name))]
-    if 2 * len(strays) < len(paths):
-        if strays:
-            raise DatasetError(
-                f"{strays[0]}: the other pictures are CUHK01's, named like 0001001.png in one "
-                "folder, and this is not; move it out"
-            )
-        return _read_cuhk01(paths, seed)
-    return _named_by_style(name, _label(root, paths), (), ())
+    tops = {path.parts[len(root.parts)] for path in paths}
+    # Archives unpack into a folder of their own: CUHK01/campus, msmt17/MSMT17_V1.
+    if len(tops) == 1 and (only := root / tops.pop()).is_dir():
+        loose = [path for path in paths if path.parent == only]
+        if cuhk01 := published.read_cuhk01(only, paths, seed):
+            return cuhk01
+        if 2 * len(loose) < len(paths) or all(_LABELLED_NAME.match(path.name) for path in loose):
+            return _read_folder(only, seed, above + "*/")
+    return published.read_cuhk01(root, paths, seed) or published.named(
+        _dataset(root, {"train": _label(root, paths, above)}), root
+    )
 
 
-def _says_whose(name: str) -> bool:
-    return bool(_LABELLED_NAME.match(name) or _CUHK01_NAME.fullmatch(name))
+def _split_folders(folders: Sequence[Path]) -> dict[str, Path]:
+    """The folder of each split, or none unless all the folders that matter have a usual name."""
+    named = {folder.name.lower(): folder for folder in folders}
+    splits = {
+        split: found
+        for split, names in _SPLIT_FOLDERS.items()
+        if (found := next((named[name] for name in names if name in named), None))
+    }
+    if {"query", "gallery"} <= splits.keys():
+        others = [f for f in folders if split_in(f.name) == "train" and "train" not in splits]
+    elif "train" in splits:
+        others = [f for f in folders if f not in splits.values() and split_in(f.name) != "val"]
+    else:
+        return {}
+    if unexplained := next(filter(find_images, others), None):
+        raise DatasetError(
+            f"{unexplained}: cannot tell what this folder is, beside "
+            f"{', '.join(f'{folder.name}/' for folder in splits.values())}; move it out, or say "
+            "where the labels are, as in --layout '{split}/{person}/'"
+        )
+    return splits
 
 
-def _label(folder: Path, paths: Sequence[Path]) -> tuple[Crop, ...]:
+def _label(folder: Path, paths: Sequence[Path], above: str) -> list[Crop]:
     """A picture's person is the folder that it is in, or else the start of its name."""
     depth = len(folder.parts)
+    below = [path.parts[depth:] for path in paths]
+    _check_folders_are_people(folder, [parts for parts in below if len(parts) > 1], above)
     crops = []
-    for path in paths:
-        name = _LABELLED_NAME.match(path.name)
-        if len(path.parts) > depth + 1:
-            person = path.parts[depth]
-        elif name:
-            person = name["person"]
+    for path, parts in zip(paths, below, strict=True):
+        if len(parts) > 1:
+            camera = parts[1] if len(parts) > 2 and CAMERA.fullmatch(parts[1]) else _camera(path)
+            crops.append(Crop(path, parts[0], camera))
+        elif name := _LABELLED_NAME.match(path.name):
+            crops.append(Crop(path, name["person"], _camera(path)))
+        elif path.is_dir():  # A locked folder, which is reported when it is opened.
+            crops.append(Crop(path, path.name))
         else:
-            raise DatasetError(
+            some = any(len(each) > 1 or _LABELLED_NAME.match(each[0]) for each in below)
+            raise (DatasetError if some else UnlabelledError)(
                 f"{path}: cannot tell whose picture this is; put it in a folder named after the "
-                "person, name it like 0002_c1_0451.jpg (person 0002, camera 1), or give a CSV file"
+                "person, give a CSV file, or say where the person is in its name, as in "
+                f"--layout '{above}{{person}}_'"
             )
-        if person != JUNK:
-            crops.append(Crop(path, person, str(int(name["camera"])) if name else None))
-    return tuple(crops)
+    return crops
 
 
-def _named_by_style(
-    name: str, train: tuple[Crop, ...], query: tuple[Crop, ...], gallery: tuple[Crop, ...]
-) -> Dataset:
-    first = next((_LABELLED_NAME.match(crop.path.name) for crop in train + gallery), None)
-    style = (first["style"] or "").lower() if first else ""
-    if style.startswith("s"):
-        # Distractors are many different things under one label: fit for a gallery only.
-        people = tuple(crop for crop in train if crop.person != _DISTRACTOR)
-        return Dataset("Market-1501", people, query, gallery)
-    return Dataset("DukeMTMC-reID" if style else name, train, query, gallery)
+def _check_folders_are_people(folder: Path, below: Sequence[tuple[str, ...]], above: str) -> None:
+    """Raises unless the first part of each path in `below` is surely a person."""
+    named: dict[str, set[int]] = defaultdict(set)  # The people that a folder's file names give.
+    inner: dict[str, Counter[str]] = defaultdict(Counter)  # Its pictures, by subfolder.
+    for top, *rest in below:
+        inner[top][rest[0] if len(rest) > 1 else ""] += 1
+        if name := _LABELLED_NAME.match(rest[-1]):
+            named[top].add(int(name["person"]))
+    doubtful = [
+        top for top in inner if top != JUNK and not (top.isdecimal() and named[top] == {int(top)})
+    ]
+
+    def refuse(top: str, why: str, *layouts: str, kind: type[Exception] = DatasetError) -> None:
+        options = " or ".join(f"--layout '{above}{layout}'" for layout in layouts)
+        raise kind(f"{folder / top}: {why}. Say where the labels are, as in {options}")
+
+    def holds_people(top: str) -> bool:
+        unknown = sum(n for name, n in inner[top].items() if name and not is_camera_or_day(name))
+        return 2 * unknown > inner[top].total()
+
+    def level(top: str) -> str:
+        return "{split}" if split_in(top) else "*" if DATE.fullmatch(top) else "{camera}"
+
+    odd = [top for top in doubtful if is_no_person(top)]
+    odd = odd if 2 * len(odd) >= len(inner) else []
+    for top in doubtful:
+        if holds_people(top):
+            why = "cannot tell whether this folder or those inside it are the people"
+            refuse(top, why, level(top) + "/{person}/", "{person}/{camera}/", "{person}/")
+        if len(named[top]) > 1 or (named[top] and top in odd):
+            why = "cannot tell whether this folder or its pictures' names give the person"
+            refuse(top, why, ("{split}" if split_in(top) else "*") + "/{person}_", "{person}/")
+        if NOBODY.fullmatch(top):
+            why = f"this may hold many people; rename it {JUNK} to leave it out"
+            refuse(top, why, "{person}/")
+    if odd:
+        why = "this does not look like a person's name, so the pictures have no labels"
+        refuse(odd[0], why, level(odd[0]) + "/{person}_", "{person}/", kind=UnlabelledError)
 
 
-def _read_cuhk01(paths: Sequence[Path], seed: int) -> Dataset:
-    crops = [Crop(path, path.name[:4], "1" if path.name[6] in "12" else "2") for path in paths]
-    people = shuffled((crop.person for crop in crops), seed)
-    if len(people) < CUHK01_TEST_PEOPLE:
-        return Dataset("CUHK01", tuple(crops))
-    tested = set(people[:CUHK01_TEST_PEOPLE])
-    return Dataset(
-        "CUHK01",
-        tuple(crop for crop in crops if crop.person not in tested),
-        tuple(crop for crop in crops if crop.person in tested and crop.camera == "1"),
-        tuple(crop for crop in crops if crop.person in tested and crop.camera == "2"),
+def _camera(path: Path) -> str | None:
+    name = _LABELLED_NAME.match(path.name)
+    return str(int(name["camera"])) if name else None
+
+
+def _dataset(root: Path, splits: Mapping[str, Iterable[Crop]]) -> Dataset:
+    people = Spellings()
+    train, query, gallery = (
+        tuple(
+            Crop(crop.path, people.of(crop.person, crop.path), crop.camera)
+            for crop in splits.get(split, ())
+            if crop.person != JUNK
+        )
+        for split in _SPLIT_FOLDERS
     )
-
-
-def _read_msmt17(root: Path) -> Dataset:
-    def split(listing: str, half: str) -> tuple[Crop, ...]:
-        folder = root / half if (root / half).is_dir() else root / f"mask_{half}_v2"
-        path = root / f"list_{listing}.txt"
-        if not (path.is_file() and folder.is_dir()):
-            raise DatasetError(f"{root}: MSMT17 needs {path.name}, and {half}/ or {folder.name}/")
-        crops = []
-        for number, text in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-            if line := _MSMT17_LINE.fullmatch(text.strip()):
-                # Both halves number their people from 0, though nobody is in both.
-                person = f"{half}-{int(line['person']):04}"
-                crops.append(Crop(folder / line["path"], person, str(int(line["camera"]))))
-            elif text.strip():
-                raise DatasetError(
-                    f"{path}, line {number}: expected a line like "
-                    f"'0000/0000_000_01_0303morning_0015_0.jpg 0', not {text[:80]!r}"
-                )
-        return tuple(crops)
-
-    # Published figures leave list_val.txt out of training.
-    return Dataset(
-        "MSMT17", split("train", "train"), split("query", "test"), split("gallery", "test")
-    )
+    return Dataset(root.resolve().name, train, query, gallery)

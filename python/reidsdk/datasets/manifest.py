@@ -1,49 +1,54 @@
 """A data set as a CSV file of path, person, and optionally camera and split."""
 
-import unicodedata
+import re
 from pathlib import Path
 
+from reidsdk.datasets.columns import HEADINGS, parse_columns
 from reidsdk.datasets.dataset import JUNK, Crop, Dataset
-from reidsdk.datasets.table import HEADINGS, read_records
+from reidsdk.datasets.names import NOBODY, SPLITS, Spellings
+from reidsdk.datasets.table import read_records
 from reidsdk.errors import DatasetError
 from reidsdk.folders import IMAGE_SUFFIXES
 
-_SPLITS = {"": 0, "train": 0, "query": 1, "gallery": 2, "test": 2}
+# How pandas, R, databases, spreadsheets and people write an empty cell.
+_EMPTY = re.compile(r"|nan|NaN|NA|<NA>|[nN]/[aA]|None|null|NULL|\\N|[-?]+|#N/A|#[A-Z/0]+[!?]")
+_ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 
 
-def read_manifest(path: Path) -> Dataset:
+def read_manifest(path: Path, layout: str | None = None) -> Dataset:
     """Reads the CSV file at `path`. Pictures' paths count from the file's own folder."""
-    splits: list[dict[Path, Crop]] = [{}, {}, {}]
-    people: dict[str, str] = {}
-    cameras: dict[str, str] = {}
-    for where, cells in read_records(path, HEADINGS, ("path", "person")):
+    stated = {} if layout is None else parse_columns(layout)
+    splits: dict[str, dict[Path, Crop]] = {"train": {}, "query": {}, "gallery": {}}
+    people, cameras, folder = Spellings(), Spellings(), path.parent
+    for where, cells in read_records(path, HEADINGS, ("path", "person"), stated):
+        person, camera = cells["person"], cells.get("camera", "")
         if not cells["path"].lower().endswith(IMAGE_SUFFIXES):
             raise DatasetError(f"{where}: {cells['path'][:80]!r} is not the path of a picture")
-        if not cells["person"]:
-            raise DatasetError(f"{where}: no person is given; fill it in, or delete the row")
-        if (split := cells.get("split", "").lower()) not in _SPLITS:
-            raise DatasetError(f"{where}: the split is {split!r}; use train, query or gallery")
+        if _EMPTY.fullmatch(person) or NOBODY.fullmatch(person):
+            raise DatasetError(
+                f"{where}: no person is given{f' by {person!r}' if person else ''}; fill it in, "
+                f"or write {JUNK} to leave the row out"
+            )
+        if rounded := next(filter(_ROUNDED.fullmatch, (person, camera)), None):
+            raise DatasetError(
+                f"{where}: {rounded!r} is a number that may have lost digits; format that column "
+                "as text, and save the file again"
+            )
+        if (split := SPLITS.get(cells.get("split", "").lower() or "train", "")) not in splits:
+            raise DatasetError(
+                f"{where}: the split is {cells['split']!r}; use train, query or gallery, or "
+                "ignore the column with --layout split="
+            )
         crop = Crop(
-            path.parent / cells["path"].replace("\\", "/"),
-            _name(cells["person"], people, where),
-            _name(cells.get("camera", ""), cameras, where) or None,
+            folder / cells["path"].replace("\\", "/"),
+            people.of(person, where),
+            None if _EMPTY.fullmatch(camera) else cameras.of(camera, where),
         )
-        if crop.person != JUNK and splits[_SPLITS[split]].setdefault(crop.path, crop) != crop:
+        if crop.person != JUNK and splits[split].setdefault(crop.path, crop) != crop:
             raise DatasetError(
                 f"{where}: {cells['path']} is already listed with another person or camera; "
                 "keep one of the rows"
             )
-    if not any(splits):
+    if not any(splits.values()):
         raise DatasetError(f"{path}: lists no pictures")
-    return Dataset(path.stem, *(tuple(split.values()) for split in splits))
-
-
-def _name(cell: str, spellings: dict[str, str], where: str) -> str:
-    """Names that look the same are the same. Two that differ only in case may be a slip or not."""
-    name = " ".join(unicodedata.normalize("NFKC", cell).split())
-    if (earlier := spellings.setdefault(name.casefold(), name)) != name:
-        raise DatasetError(
-            f"{where}: {name!r} differs from the earlier {earlier!r} only in letter case; spell "
-            "them alike, or tell them further apart"
-        )
-    return name
+    return Dataset(path.stem, *(tuple(split.values()) for split in splits.values()))

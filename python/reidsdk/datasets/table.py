@@ -5,30 +5,30 @@ import io
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 
-from reidsdk.errors import DatasetError
+from reidsdk.datasets.columns import HEADINGS, Header, Headings, column_of, states
+from reidsdk.errors import DatasetError, UnlabelledError
 from reidsdk.folders import IMAGE_SUFFIXES
 
-Headings = Mapping[str, Collection[str]]
-"""Each column's name, and its other names: in lower case, with only letters and digits."""
+__all__ = ["HEADINGS", "read_records"]
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 30
-HEADINGS: Headings = {
-    "path": {"file", "filename", "filepath", "image", "imagepath", "img", "imgpath", "picture"},
-    "person": {"personid", "personname", "pid", "identity", "label", "name", "id"},
-    "camera": {"cameraid", "cameraname", "cam", "camid"},
-    "split": {"subset"},
-}
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,](00?|0{4,})")  # 7.000 may be seven thousand.
 
 
 def read_records(
-    path: Path, headings: Headings, required: Collection[str]
+    path: Path,
+    headings: Headings,
+    required: Collection[str],
+    stated: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Yields each row's place, for error messages, and its cells by column.
 
-    A file with no header has the columns of `headings`, in their order.
+    `stated` gives some columns' headings or numbers. A file with no header has the columns of
+    `headings`, in their order.
     """
     try:
         text = path.read_text("utf-8-sig")
@@ -36,72 +36,73 @@ def read_records(
         raise DatasetError(
             f"{path}: not a CSV file in UTF-8; save it as 'CSV UTF-8', or unpack an archive first"
         ) from error
+    separator, start, header = _find_table(path, text, headings, stated or {})
 
-    separator, start, header = _find_table(path, text, headings, required)
-    columns = _columns(path, header, headings)
-    for line, row in itertools.islice(_rows(path, text, separator), start, None):
-        where = f"{path}, line {line}"
-        if any(row[len(header) :]):
-            raise DatasetError(
-                f"{where}: more cells than the {len(header)} columns; put quotes round a cell "
-                f"that holds {separator!r}, and name the columns in a header"
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        for line, row in itertools.islice(_rows(path, text, separator), start, None):
+            where = f"{path}, line {line}"
+            if any(row[len(header) :]):
+                raise DatasetError(
+                    f"{where}: more cells than the {len(header)} columns; put quotes round a cell "
+                    f"that holds {separator!r}, and name the columns in a header"
+                )
+            if row != header:
+                yield where, row + [""] * (len(header) - len(row))
+
+    kept = cache(lambda: [row for _, row in rows()])
+    places = Header(path, header, lambda at: [row[at] for row in kept()], stated).places(headings)
+    for name in required:
+        if name not in places:
+            bare = name == "person" and len(places) == sum(map(bool, header))
+            raise (UnlabelledError if bare else DatasetError)(
+                f"{path}: none of the columns {separator.join(header)[:80]!r} is known to be the "
+                f"{name}; call one of them {name}"
+                + ("" if stated is None else f", or give --layout {name}=HEADING")
             )
-        if row != header:
-            row += [""] * (len(header) - len(row))
-            yield where, {column: row[place] for column, place in columns.items()}
+    for where, row in rows():
+        yield where, {column: row[place] for column, place in places.items()}
 
 
 def _find_table(
-    path: Path, text: str, headings: Headings, required: Collection[str]
+    path: Path, text: str, headings: Headings, stated: Mapping[str, str]
 ) -> tuple[str, int, list[str]]:
     """The separator, the number of rows above the data, and the columns' headings."""
-    optional = ", ".join(name for name in headings if name not in required)
-    wanted = f"{', '.join(name for name in headings if name in required)} and optionally {optional}"
 
-    def is_header(row: list[str]) -> bool:
-        return set(required) <= {_column(cell, headings) for cell in row}
+    def is_heading(cell: str) -> bool:
+        return bool(column_of(cell, headings)) or any(
+            states(cell, each) for each in stated.values() if not each.isdecimal()
+        )
 
-    starts = []
+    tables = []
     for separator in _SEPARATORS:
         top = list(itertools.islice(_rows(path, text, separator, strict=False), _TITLE_ROWS))
         rows = [row for _, row in top]
-        for number, (line, row) in enumerate(top):
-            if is_header(row) or row[0].lower().endswith(IMAGE_SUFFIXES):
-                starts.append((line, -sum(map(len, rows)), separator, rows[: number + 1]))
-                break
-    if not starts:
+        # The data start at the first row that has a picture in it.
+        data = next((n for n, row in enumerate(rows) if any(map(_is_picture, row))), len(rows))
+        known = [sum(map(is_heading, row)) for row in rows[:data]]
+        if any(known):
+            data = max(range(data), key=lambda number: (known[number], number)) + 1
+        elif data == len(rows):
+            continue
+        line = top[data - 1 if any(known) else data][0]
+        tables.append(((not any(known), line, -sum(map(len, rows))), separator, rows, data))
+    if not tables:
         raise DatasetError(
-            f"{path}: expected a CSV file with the columns {wanted}, "
-            "separated by commas, semicolons or tabs"
+            f"{path}: expected a CSV file that lists pictures, with columns such as "
+            f"{', '.join(headings)}, separated by commas, semicolons or tabs"
         )
-    # The separator that finds the table soonest wins, and then the one that finds the most cells.
-    _, _, separator, (*above, first) = min(starts, key=lambda start: start[:2])
-    if is_header(first):
-        return separator, len(above) + 1, first
-    if above and sum(map(bool, above[-1])) > 1:
-        unknown = separator.join(above[-1])[:80]
-        raise DatasetError(f"{path}: cannot tell the columns from {unknown!r}; name them {wanted}")
-    return separator, len(above), list(headings)
+    # A separator that finds a header wins, then the one that finds the table soonest, and then
+    # the one that finds the most cells.
+    (headless, _, _), separator, rows, data = min(tables, key=lambda table: table[0])
+    if not headless or (data and sum(map(bool, rows[data - 1])) > 1):
+        return separator, data, rows[data - 1]
+    width = max(map(len, rows[data:]))
+    names = list(headings)[: 1 if width == 1 else None]
+    return separator, data, names + [""] * (width - len(names) if stated else 0)
 
 
-def _column(heading: str, headings: Headings) -> str | None:
-    word = re.sub(r"[\W_]", "", heading.lower())
-    return next((name for name, others in headings.items() if word in {name, *others}), None)
-
-
-def _columns(path: Path, header: list[str], headings: Headings) -> dict[str, int]:
-    places = {}
-    for name in headings:
-        found = [place for place, cell in enumerate(header) if _column(cell, headings) == name]
-        found = [place for place in found if header[place].lower() == name] or found
-        if len(found) > 1:
-            raise DatasetError(
-                f"{path}: the columns {header[found[0]]!r} and {header[found[1]]!r} could both be "
-                f"the {name}; call one of them {name}, and the other something else"
-            )
-        if found:
-            places[name] = found[0]
-    return places
+def _is_picture(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _rows(
@@ -120,8 +121,10 @@ def _rows(
 
 
 def _plain(cell: str) -> str:
-    """Undoes the two ways of keeping a spreadsheet from reading 007 as 7: ="007" and '007."""
+    """Undoes the guards that keep 007 as text (="007" and '007), and pandas's 7.0 for 7."""
     cell = cell.strip()
     if cell.startswith('="') and cell.endswith('"'):
         return cell[2:-1]
+    if cell.endswith("0") and (whole := _WHOLE_NUMBER.fullmatch(cell)):
+        return whole[1]
     return cell[1:] if cell.startswith("'") and not cell[1:2].isalpha() else cell
