@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reidsdk.calibration.site import Site
     from reidsdk.embedding import Embedder
     from reidsdk.errors import ReidError
     from reidsdk.evaluation import Report, evaluate
     from reidsdk.gallery import Gallery
     from reidsdk.models.card import ModelCard
-    from reidsdk.people import Identities
+    from reidsdk.people import Identities, group
     from reidsdk.ranking import END, Index, KReciprocal, Mahalanobis, Matches
 
 __all__ = [
@@ -24,17 +25,20 @@ __all__ = [
     "ModelCard",
     "ReidError",
     "Report",
+    "Site",
     "evaluate",
+    "group",
 ]
 
 # Names load on first use: NumPy and ONNX Runtime take time and start threads when imported.
 _HOMES = {
     "models.card": ("ModelCard",),
+    "calibration.site": ("Site",),
     "embedding": ("Embedder",),
     "errors": ("ReidError",),
     "evaluation": ("Report", "evaluate"),
     "gallery": ("Gallery",),
-    "people": ("Identities",),
+    "people": ("Identities", "group"),
     "ranking": ("END", "Index", "KReciprocal", "Mahalanobis", "Matches"),
 }
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,6 +90,21 @@ class ModelCard:
             raise
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ModelError(f"{source}: its model card is damaged ({error!r})") from error
+
+
+class HasCard(Protocol):
+    """An `Embedder`, where only its card is needed."""
+
+    @property
+    def card(self) -> ModelCard: ...
+
+
+def card_of(embedder: object) -> ModelCard:
+    """The card of an `Embedder`, or the card itself."""
+    card = getattr(embedder, "card", embedder)
+    if not isinstance(card, ModelCard):
+        raise InputError(f"embedder is {embedder!r:.80}; give an Embedder or a ModelCard")
+    return card
 
 
 def as_cosine(threshold: object) -> float:

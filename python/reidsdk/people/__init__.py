@@ -1,5 +1,6 @@
 """From tracks and crops to people."""
 
+from reidsdk.people.grouping import Grouping, group
 from reidsdk.people.identities import Decision, Identities
 
-__all__ = ["Decision", "Identities"]
+__all__ = ["Decision", "Grouping", "Identities", "group"]

@@ -1,0 +1,86 @@
+"""`group`: crops or tracks to people, with no labels and no settings."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from reidsdk.calibration.sightings import (
+    as_spans,
+    camera_codes,
+    pool,
+    seen_at_once,
+    track_codes,
+    unit_rows,
+)
+from reidsdk.calibration.site import estimate_casts, remove_casts
+from reidsdk.labels import Names
+from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
+from reidsdk.people.cut import LOWEST, choose_threshold
+from reidsdk.ranking.linkage import Rows, link
+
+# A merge is doubtful if it clears the threshold by less than this.
+_DOUBT = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Who each row is.
+
+    `people` holds numbers from 0 to `count - 1`, in the order of each person's first row.
+    `threshold` is the mean cosine, with the cameras' casts taken out, down to which groups were
+    merged. `doubtful` marks the rows that a slightly higher one would part from the rest of their
+    person.
+    """
+
+    people: Rows = field(repr=False)
+    count: int
+    threshold: float
+    doubtful: NDArray[np.bool_] = field(repr=False)
+
+
+def group(
+    vectors: ArrayLike,
+    embedder: HasCard | ModelCard | None,
+    cameras: Names = None,
+    tracks: Names = None,
+    spans: ArrayLike | None = None,
+    threshold: float | Threshold | None = None,
+    *,
+    threads: int | None = None,
+) -> Grouping:
+    """Finds which of the (N, D) `vectors` show the same person.
+
+    Give the vectors as `embedder` (or a model with that card) made them: the cameras' casts are
+    learnt and taken out here. `cameras` and `tracks` give one name for each row, or one for all,
+    with None where it is not known. The rows of a track stay together, and two cameras may use the
+    same track name. `spans` is an (N, 2) start and end for each row, in seconds or as aware
+    datetimes, with None where it is not known. Two tracks that one camera saw at the same moment
+    are never one person; rows with no camera count as one camera's. `threshold` is chosen from the
+    data, unless it is given. No rows give no people.
+
+    Raises `InputError` for a zero or NaN row, a width other than the model's, or labels or spans
+    of another length.
+    """
+    least = None if threshold is None else as_cosine(threshold)
+    rows = unit_rows(vectors, None if embedder is None else card_of(embedder).dimension)
+    camera = camera_codes(cameras, len(rows))[1]
+    track = track_codes(tracks, camera)
+    apart = None if spans is None else seen_at_once(as_spans(spans, len(rows)), camera, track)
+    if not len(rows):
+        return Grouping(track, 0, LOWEST if least is None else least, np.empty(0, np.bool_))
+    rows, first = pool(rows, track)
+    rows = remove_casts(rows, estimate_casts(rows, camera[first], threads)[0], camera[first])
+    tree = link(rows, LOWEST if least is None else least, apart, threads)
+    if least is None:
+        least = choose_threshold(rows, tree)
+    people = tree.cut(least)
+    doubtful = _outside_largest_part(people, tree.cut(least + _DOUBT))
+    return Grouping(people[track], int(people.max()) + 1, least, doubtful[track])
+
+
+def _outside_largest_part(people: Rows, parts: Rows) -> NDArray[np.bool_]:
+    order = np.lexsort((parts, -np.bincount(parts)[parts], people))
+    largest = parts[order[np.unique(people[order], return_index=True)[1]]]
+    outside: NDArray[np.bool_] = parts != largest[people]
+    return outside
