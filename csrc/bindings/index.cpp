@@ -103,11 +103,13 @@ void bind_settings(py::module_& module) {
 }
 
 py::tuple search(const Index& index, py::handle array, int64_t k, const Settings* settings,
-                 const std::optional<Numpy<bool>>& mask) {
+                 const std::optional<Numpy<bool>>& mask, std::optional<double> threshold,
+                 const std::optional<Numpy<std::int32_t>>& groups) {
   const Borrowed queries(array);
   const auto allow = mask ? std::optional(span_of(*mask)) : std::nullopt;
+  const SearchOptions options{threshold, groups ? std::optional(span_of(*groups)) : std::nullopt};
   const Matches found =
-      released([&] { return index.search(queries, k, rerank_of(settings), allow); });
+      released([&] { return index.search(queries, k, rerank_of(settings), allow, options); });
   return py::make_tuple(to_numpy(found.indices), to_numpy(found.distances),
                         to_numpy(found.similarities));
 }
@@ -149,6 +151,11 @@ void bind_index(py::module_& module) {
              const Borrowed vectors(array);
              return released([&] { return index.add(vectors); });
            })
+      .def("restore_rows",
+           [](Index& index, py::handle array) {
+             const Borrowed stored(array);
+             released([&] { index.restore_rows(stored); });
+           })
       .def("reserve", &Index::reserve, py::call_guard<WithoutGil>())
       .def("remove",
            [](Index& index, const Numpy<int64_t>& rows) {
@@ -162,7 +169,8 @@ void bind_index(py::module_& module) {
            [](const Index& index, const Settings* settings) {
              released([&] { index.prepare(rerank_of(settings)); });
            })
-      .def("search", search)
+      .def("search", search, py::arg("queries"), py::arg("k"), py::arg("rerank"), py::arg("allow"),
+           py::arg("threshold") = py::none(), py::arg("groups") = py::none())
       .def("distances",
            [](const Index& index, py::handle array, const Settings* settings) {
              const Borrowed queries(array);

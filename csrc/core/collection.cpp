@@ -18,7 +18,7 @@ std::vector<double> load_checked(const Device& device, Vectors from, bool normal
       fault = " holds a NaN or an infinite value";
     } else if (norm == 0) {
       fault = " is all zeros; leave out the rows of invalid boxes";
-    } else if (!normalise && (norm > 1e15 || norm < 1e-15)) {
+    } else if (!normalise && !is_squarable(norm)) {
       fault = " has a length outside 1e-15 to 1e15, which float32 cannot square; rescale it";
     }
     if (fault) throw InputError(noun + (" " + std::to_string(i)) + fault);
@@ -73,15 +73,10 @@ Collection Collection::pooled_with(Rows queries) const {
 
 Nearest Collection::nearest(Rows queries, int64_t k) const {
   k = std::min(k, live_count);
-  require_memory(8.0 * static_cast<double>(queries.count * k), "the neighbours");
-  Nearest found{k, std::vector<int32_t>(queries.count * k), std::vector<float>(queries.count * k)};
+  Nearest found(queries.count, k);
   if (k && queries.count) {
     const std::vector<float> ones(queries.count, 1);
-    const auto keep = [&](int64_t first, std::span<int32_t> rows, std::span<float> distances) {
-      std::ranges::copy(rows, &found.rows[first * k]);
-      std::ranges::copy(distances, &found.distances[first * k]);
-    };
-    device.top_k(table.scan(queries, ones, live.bits()), k, keep);
+    device.top_k(table.scan(queries, ones, live.bits()), k, found.taker());
   }
   return found;
 }

@@ -1,21 +1,13 @@
 // The rows of an index, and which of them are live.
 #pragma once
 
-#include "core/table.h"
+#include "core/selection.h"
+#include "cpu/kernels.h"
 
 namespace reidsdk {
 
-// k nearest rows for each of some vectors, nearest first.
-struct Nearest {
-  int64_t k = 0;
-  std::vector<int32_t> rows;
-  std::vector<float> distances;
-
-  std::span<const int32_t> rows_of(int64_t i) const { return std::span(rows).subspan(i * k, k); }
-  std::span<const float> distances_of(int64_t i) const {
-    return std::span(distances).subspan(i * k, k);
-  }
-};
+// Whether float32 holds the squares of a vector of this length, with room for their sums.
+inline bool is_squarable(double norm) { return norm >= 1e-15 && norm <= 1e15; }
 
 // Loads a caller's vectors into `to` and returns their norms. Refuses a row that has no direction,
 // calling it `noun` and its number.
@@ -40,7 +32,8 @@ class Collection {
 
   const Device& device;
   const int64_t dimension;
-  const int threads;  // for work on the host
+  const int threads;  // this and the kernels are for work on the host
+  const cpu::Kernels& kernels = cpu::chosen_kernels();
   Table table;
   RowSet live;
   int64_t live_count = 0;

@@ -25,6 +25,7 @@ using std::int32_t;
 using std::int64_t;
 
 constexpr int64_t kLanes = 8;
+constexpr int32_t kNoRow = -1;  // an empty place among results, at an infinite distance
 constexpr int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
 // Memory on a device, aligned to 64 bytes or more and freed with its last owner.
@@ -52,10 +53,17 @@ struct Lists {
   std::vector<float> values;
 
   int64_t count() const { return static_cast<int64_t>(starts.size()) - 1; }
+  std::span<const int32_t> rows_of(int64_t i) const {
+    return std::span(rows).subspan(starts[i], starts[i + 1] - starts[i]);
+  }
+  std::span<const float> values_of(int64_t i) const {
+    return std::span(values).subspan(starts[i], starts[i + 1] - starts[i]);
+  }
   void push(int32_t row, float value) {
     rows.push_back(row);
     values.push_back(value);
   }
+  void clear() { starts.resize(1), rows.clear(), values.clear(); }
   void close() { starts.push_back(static_cast<int64_t>(rows.size())); }
 };
 
@@ -83,6 +91,14 @@ struct Scan {
   std::span<const float> row_bias;    // one a row, or empty for zeros
   // Bit g % 8 of byte g / 8 is set if top_k and within may return row g. Empty: every row.
   std::span<const std::uint8_t> allowed;
+  std::span<const int32_t> groups = {};  // top_groups alone: one for each allowed row
+
+  Scan of_queries(int64_t first, int64_t count) const {
+    Scan part = *this;
+    part.queries = queries.slice(first, count);
+    if (!query_bias.empty()) part.query_bias = query_bias.subspan(first, count);
+    return part;
+  }
 };
 
 // Takes the results of a run of queries from `first` on, as (queries, k) matrices that it may
@@ -106,6 +122,8 @@ class Device {
   virtual std::vector<double> load(Vectors from, bool normalise, Rows to) const = 0;
   // Copies the first `columns` of each row to contiguous host memory.
   virtual void store(Rows from, int64_t columns, float* to) const = 0;
+  // The same for the whole width of a few rows.
+  virtual void fetch(Rows from, std::span<const int32_t> rows, float* to) const;
   // Copies between views of one shape.
   virtual void copy(Rows from, Rows to) const = 0;
 
@@ -129,6 +147,8 @@ class Device {
   // Each query's k nearest allowed rows, nearest first, ties to the lower row. k is at least 1 and
   // at most the number of rows allowed. A GPU works on the next run while one is delivered.
   virtual void top_k(const Scan& scan, int64_t k, const Deliver& deliver) const = 0;
+  // The same for the nearest row of each of the k nearest groups, of which there may be fewer.
+  virtual void top_groups(const Scan& scan, int64_t k, const Deliver& deliver) const;
   // For each query, in any order, the allowed rows g at a distance under limits[g]. kProduct only.
   virtual Lists within(const Scan& scan, std::span<const float> limits) const = 0;
 };

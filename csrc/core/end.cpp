@@ -75,28 +75,95 @@ struct ExpandedTable {
     table.changed(rows);
   }
 
-  std::unique_ptr<ScanRanking> rank(Fusion::Queries queries) const {
-    auto ranking =
-        std::make_unique<ScanRanking>(table, std::move(queries.vectors), std::move(queries.bias));
-    ranking->row_bias = bias;
-    return ranking;
-  }
-
   Table table;
   std::vector<float> bias;
+};
+
+class EndRanking final : public Ranking {
+ public:
+  EndRanking(const Collection& collection, Rows queries,
+             std::shared_ptr<const ExpandedTable> expanded, Fusion::Queries terms)
+      : cosine_(collection, queries),
+        expanded_(std::move(expanded)),
+        terms_(std::move(terms)),
+        scan_(expanded_->table.scan(terms_.vectors.rows(), terms_.bias, {})) {
+    scan_.row_bias = expanded_->bias;
+  }
+
+  void distances(int64_t first, int64_t count, float* to) const override {
+    cosine_.device.distances(scan_.of_queries(first, count), to);
+  }
+
+  void top_k(const Selection& selection, const Deliver& deliver) const override {
+    if (!selection.has_threshold()) return select(cosine_.device, scan_, selection, deliver);
+    Nearest best(scan_.queries.count, selection.k);
+    select(cosine_.device, scan_, {selection.k, selection.allowed, selection.groups}, best.taker());
+    const std::vector<int32_t> failed = with_a_failing_row(selection, best);
+    // Every row may pass for every query, and a listed row takes four times a distance's memory.
+    const int64_t block = block_of_queries(std::ssize(failed), 4 * scan_.rows.count);
+    for (const auto some : blocks_of(failed, block)) choose_among_passing(selection, some, best);
+    deliver(0, best.rows, best.distances);
+  }
+
+ private:
+  std::vector<int32_t> with_a_failing_row(const Selection& selection, const Nearest& best) const {
+    const Lists found =
+        products_with(cosine_.device, cosine_.scan.queries, cosine_.scan.rows, best.rows, best.k);
+    std::vector<int32_t> failed;
+    const auto passes = [&](float cosine) { return selection.passes(cosine_distance(cosine)); };
+    for (int32_t i = 0; i < found.count(); ++i) {
+      if (!std::ranges::all_of(found.values_of(i), passes)) failed.push_back(i);
+    }
+    return failed;
+  }
+
+  // Lists the rows that pass by their cosine, and takes END's distance to those alone.
+  void choose_among_passing(const Selection& selection, std::span<const int32_t> queries,
+                            Nearest& best) const {
+    constexpr double kRounding = 1e-6;
+    const Device& device = cosine_.device;
+    ScanOfSome by_cosine(device, cosine_.scan, queries);
+    by_cosine.allowed = selection.allowed.bits();
+    const std::vector<float> limits(scan_.rows.count,
+                                    static_cast<float>(1 - selection.threshold + kRounding));
+    const Lists near = device.within(by_cosine, limits);
+    const ScanOfSome by_end(device, scan_, queries);
+    Lists products = near;
+    device.list_products(by_end.queries, scan_.rows, products);
+    std::vector<Place> places;
+    for (int64_t i = 0; i < near.count(); ++i) {
+      places.clear();
+      for (int64_t j = near.starts[i]; j < near.starts[i + 1]; ++j) {
+        if (!selection.passes(near.values[j])) continue;
+        const int32_t row = near.rows[j];
+        const float bias =
+            by_end.query_bias[i] + (scan_.row_bias.empty() ? 0 : scan_.row_bias[row]);
+        places.emplace_back(std::max(0.f, bias - products.values[j]), row);
+      }
+      selection.keep_best(places);
+      best.set(queries[i], places);
+    }
+  }
+
+  const ScanRanking cosine_;
+  const std::shared_ptr<const ExpandedTable> expanded_;
+  const Fusion::Queries terms_;
+  Scan scan_;
 };
 
 class EndReranker final : public Reranker {
  public:
   EndReranker(const End& end, const Collection& collection)
-      : end_(end), fusion_(collection.device, end, collection.dimension), expanded_(collection) {}
+      : end_(end),
+        fusion_(collection.device, end, collection.dimension),
+        expanded_(std::make_shared<ExpandedTable>(collection)) {}
 
   int64_t degree() const override { return std::max(end_.t, end_.m); }
 
   void update(const Collection& collection, const Graph& graph) override {
     if (end_.pool_queries) return;
-    expanded_.write(end_, fusion_, collection, graph, collection.rows().count,
-                    graph.touched(stamp_, end_.t, 1));
+    expanded_->write(end_, fusion_, collection, graph, collection.rows().count,
+                     graph.touched(stamp_, end_.t, 1));
     stamp_ = graph.stamp();
   }
 
@@ -107,7 +174,8 @@ class EndReranker final : public Reranker {
       const Nearest nearest = collection.nearest(queries, end_.t);
       expanded_means(end_, collection, graph, queries.count,
                      [&](int64_t i) { return nearest.rows_of(i); }, means.rows(), {});
-      return expanded_.rank(fusion_.queries(queries, means.rows()));
+      return std::make_unique<EndRanking>(collection, queries, expanded_,
+                                          fusion_.queries(queries, means.rows()));
     }
     const int64_t count = collection.rows().count;
     const Collection pool = collection.pooled_with(queries);
@@ -117,15 +185,14 @@ class EndReranker final : public Reranker {
     expanded->write(end_, fusion_, pool, pooled, count, row_range(0, count));
     neighbourhood_means(end_, pool, pooled, row_range(count, count + queries.count), means.rows(),
                         false);
-    auto ranking = expanded->rank(fusion_.queries(queries, means.rows()));
-    ranking->owner = expanded;
-    return ranking;
+    return std::make_unique<EndRanking>(collection, queries, expanded,
+                                        fusion_.queries(queries, means.rows()));
   }
 
  private:
   const End end_;
   const Fusion fusion_;
-  ExpandedTable expanded_;
+  const std::shared_ptr<ExpandedTable> expanded_;
   int64_t stamp_ = 0;
 };
 

@@ -6,13 +6,11 @@
 #include <string>
 #include <utility>
 
-#include "core/table.h"
+#include "core/selection.h"
 #include "cpu/threads.h"
 
 namespace reidsdk {
 namespace {
-
-using Place = std::pair<float, int32_t>;  // ties go to the lower row
 
 void check(Labels labels, int64_t rows, bool cameras, const char* noun) {
   for (const auto& given : {labels.people, cameras ? labels.cameras : labels.people}) {

@@ -25,7 +25,10 @@ struct Index::State {
   struct Reading {
     Reading(State& state, const Rerank& rerank)
         : visit(&state), rows(state.rows_gate.share(state.rows_gate.turn())) {
-      if (!rerank.index()) return;
+      if (rerank.index() && !state.cosine) {
+        throw InputError("re-ranking needs a cosine index, and this one is Euclidean");
+      }
+      if (!rerank.index() || std::holds_alternative<Auto>(rerank)) return;
       const Gate::Turn turn = state.graph_gate.turn();
       reranker = &state.bring_up_to_date(rerank, turn);
       graph = state.graph_gate.share(turn);
@@ -53,8 +56,21 @@ struct Index::State {
     return change();
   }
 
+  // `fill` writes the rows and returns their norms. The result is the first one's number.
+  int64_t append(int64_t count, const std::function<std::vector<double>(Rows)>& fill) {
+    const int64_t first = rows;
+    collection.append(count, [&](Rows to) {
+      const std::vector<double> added = fill(to);
+      if (cosine) return;
+      norms.resize(first);
+      norms.insert(norms.end(), added.begin(), added.end());
+    });
+    rows += count;
+    size += count;
+    return first;
+  }
+
   const Reranker& bring_up_to_date(const Rerank& rerank, const Gate::Turn& turn) {
-    if (!cosine) throw InputError("re-ranking needs a cosine index, and this one is Euclidean");
     const auto found = std::ranges::find(kept, rerank, &Kept::settings);
     if (found != kept.end()) {
       kept.splice(kept.begin(), kept, found);
@@ -99,26 +115,29 @@ struct Index::State {
     return {std::move(vectors), std::move(lengths)};
   }
 
-  std::unique_ptr<Ranking> rank(const Reading& reading, const Matrix& queries) const {
+  std::unique_ptr<Ranking> rank(const Reading& reading, const Rerank& rerank,
+                                const Matrix& queries) const {
+    if (std::holds_alternative<Auto>(rerank)) return rank_by_auto(collection, queries.rows());
     if (reading.reranker) return reading.reranker->rank(collection, graph, queries.rows());
-    auto ranking = std::make_unique<ScanRanking>(collection.table, queries,
-                                                 std::vector<float>(queries.rows().count, 1));
-    if (!cosine) ranking->form = Scan::kEuclidean;
+    auto ranking = std::make_unique<ScanRanking>(collection, queries.rows());
+    if (!cosine) ranking->scan.form = Scan::kEuclidean;
     return ranking;
   }
 
   // The cosine of each query from `first` on with each of its k `found` rows.
   void write_cosines(const Queries& queries, int64_t first, int64_t k,
                      std::span<const int32_t> found, float* to) const {
-    Lists lists{{}, {found.begin(), found.end()}, std::vector<float>(found.size())};
-    for (int64_t at = 0; at <= std::ssize(found); at += k) lists.starts.push_back(at);
-    device->list_products(queries.vectors.rows().slice(first, lists.count()), collection.rows(),
-                          lists);
-    for (int64_t j = 0; j < std::ssize(found); ++j) {
-      float value = lists.values[j];
-      if (!cosine)
-        value = static_cast<float>(value / queries.norms[first + j / k] / norms[found[j]]);
-      to[j] = 1 - std::max(0.f, 1 - value);  // rounded as without re-ranking
+    const Rows some = queries.vectors.rows().slice(first, std::ssize(found) / k);
+    const Lists lists = products_with(*device, some, collection.rows(), found, k);
+    std::fill_n(to, found.size(), -INFINITY);
+    for (int64_t i = 0; i < lists.count(); ++i) {
+      float* place = to + i * k;
+      for (int64_t j = lists.starts[i]; j < lists.starts[i + 1]; ++j) {
+        float value = lists.values[j];
+        if (!cosine)
+          value = static_cast<float>(value / queries.norms[first + i] / norms[lists.rows[j]]);
+        *place++ = 1 - cosine_distance(value);  // rounded as without re-ranking
+      }
     }
   }
 
@@ -179,16 +198,30 @@ int64_t Index::add(Vectors vectors) {
   State& s = *state_;
   s.check_shape(vectors, "vectors");
   return s.write([&] {
-    const int64_t first = s.rows;
-    s.collection.append(vectors.rows, [&](Rows to) {
-      const std::vector<double> norms = load_checked(*s.device, vectors, s.cosine, to, "row");
-      if (s.cosine) return;
-      s.norms.resize(first);
-      s.norms.insert(s.norms.end(), norms.begin(), norms.end());
+    return s.append(vectors.rows,
+                    [&](Rows to) { return load_checked(*s.device, vectors, s.cosine, to, "row"); });
+  });
+}
+
+void Index::restore_rows(Vectors stored) {
+  State& s = *state_;
+  s.check_shape(stored, "vectors");
+  s.write([&] {
+    std::vector<int32_t> removed;
+    s.append(stored.rows, [&](Rows to) {
+      std::vector<double> norms = s.device->load(stored, false, to);
+      for (int64_t i = 0; i < stored.rows; ++i) {
+        const double norm = norms[i] = std::sqrt(norms[i]);
+        if (norm == 0) {
+          removed.push_back(static_cast<int32_t>(s.rows + i));
+        } else if (s.cosine ? !(std::abs(norm - 1) < 1e-5) : !is_squarable(norm)) {
+          throw InputError("row " + std::to_string(i) + " is not as an index stores it; use add");
+        }
+      }
+      return norms;
     });
-    s.rows += vectors.rows;
-    s.size += vectors.rows;
-    return first;
+    s.collection.remove(removed);
+    s.size = s.collection.live_count;
   });
 }
 
@@ -219,14 +252,25 @@ Array<float> Index::vectors(std::span<const int64_t> rows) const {
 void Index::prepare(const Rerank& rerank) const { const State::Reading reading(*state_, rerank); }
 
 Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
-                      std::optional<std::span<const bool>> allow) const {
+                      std::optional<std::span<const bool>> allow,
+                      const SearchOptions& options) const {
   State& s = *state_;
   if (k < 1) throw InputError("k must be at least 1, not " + std::to_string(k));
+  if (options.threshold && !s.cosine) {
+    throw InputError("a threshold is a cosine, and this index is Euclidean");
+  }
+  if (options.threshold && std::isnan(*options.threshold)) {
+    throw InputError("the threshold must be a cosine, not NaN");
+  }
   const State::Queries queries = s.load(from);
   const State::Reading reading(s, rerank);
+  const auto groups = options.groups.value_or(std::span<const int32_t>());
+  const bool restricted = allow || (options.groups && std::ssize(groups) < s.rows);
   RowSet chosen;
-  if (allow) (chosen = s.collection.live).intersect(*allow);
-  k = std::min(k, allow ? chosen.count() : s.collection.live_count);
+  if (restricted) chosen = s.collection.live;
+  if (allow) chosen.intersect(*allow);
+  if (options.groups) chosen.cut(std::ssize(groups));
+  k = std::min(k, restricted ? chosen.count() : s.collection.live_count);
 
   const int64_t count = from.rows;
   require_memory(24.0 * static_cast<double>(count) * static_cast<double>(k), "the result");
@@ -237,13 +281,16 @@ Matches Index::search(Vectors from, int64_t k, const Rerank& rerank,
     std::ranges::copy(rows, matches.indices[first].data());
     std::ranges::copy(distances, matches.distances[first].data());
     float* similarities = matches.similarities[first].data();
-    if (s.cosine && !reading.reranker) {
+    if (s.cosine && !rerank.index()) {
       std::ranges::transform(distances, similarities, [](float d) { return 1 - d; });
     } else {
       s.write_cosines(queries, first, k, rows, similarities);
     }
   };
-  s.rank(reading, queries.vectors)->top_k(k, allow ? chosen : s.collection.live, keep);
+  s.rank(reading, rerank, queries.vectors)
+      ->top_k({k, restricted ? chosen : s.collection.live, groups,
+               options.threshold.value_or(-INFINITY)},
+              keep);
   return matches;
 }
 
@@ -253,7 +300,7 @@ Array<float> Index::distances(Vectors from, const Rerank& rerank) const {
   const State::Queries queries = s.load(from);
   const State::Reading reading(s, rerank);
   Array<float> all = new_array<float>(from.rows, s.rows);
-  s.fill((from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr).get(), 0, all);
+  s.fill((from.rows && s.size ? s.rank(reading, rerank, queries.vectors) : nullptr).get(), 0, all);
   return all;
 }
 
@@ -262,7 +309,7 @@ void Index::visit_distances(Vectors from, const Rerank& rerank,
   State& s = *state_;
   const State::Queries queries = s.load(from);
   const State::Reading reading(s, rerank);
-  const auto ranking = from.rows && s.size ? s.rank(reading, queries.vectors) : nullptr;
+  const auto ranking = from.rows && s.size ? s.rank(reading, rerank, queries.vectors) : nullptr;
   Array<float> block = new_array<float>(block_of_queries(from.rows, s.rows), s.rows);
   for (int64_t first = 0; first < from.rows; first += block.rows) {
     block.rows = std::min(block.rows, from.rows - first);

@@ -43,10 +43,6 @@ Lists build_lists(int64_t count, int threads, MakeWriter make_writer) {
   return all;
 }
 
-std::span<const int32_t> rows_of(const Lists& lists, int64_t i) {
-  return std::span(lists.rows).subspan(lists.starts[i], lists.starts[i + 1] - lists.starts[i]);
-}
-
 Lists reciprocal_lists(const Collection& pool, const Graph& graph, int64_t k) {
   return build_lists(pool.rows().count, pool.threads, [&] {
     return [&](int32_t row, Lists& lists) {
@@ -72,10 +68,10 @@ Lists expanded_lists(const Collection& pool, const Graph& graph, int k1) {
           if (std::exchange(taken[other], row) != row) lists.push(other, 0);
         }
       };
-      take(rows_of(full, row));
-      for (int32_t other : rows_of(full, row)) in_full[other] = row;
-      for (int32_t other : rows_of(full, row)) {
-        const auto theirs = rows_of(close, other);
+      take(full.rows_of(row));
+      for (int32_t other : full.rows_of(row)) in_full[other] = row;
+      for (int32_t other : full.rows_of(row)) {
+        const auto theirs = close.rows_of(other);
         const auto shared = std::ranges::count(theirs, row, [&](int32_t r) { return in_full[r]; });
         if (3 * shared > 2 * std::ssize(theirs)) take(theirs);
       }
@@ -90,7 +86,7 @@ Lists encodings(const Collection& pool, const Graph& graph, const KReciprocal& s
   pool.device.list_products(pool.rows(), pool.rows(), own);
   const int64_t count = own.count();
   for (int64_t row = 0; row < count; ++row) {
-    const auto weights = std::span(own.values).subspan(own.starts[row], rows_of(own, row).size());
+    const auto weights = std::span(own.values).subspan(own.starts[row], own.rows_of(row).size());
     float total = 0;
     for (float& weight : weights) {
       const float distance = std::max(0.f, 1 - weight);
@@ -203,43 +199,52 @@ class JaccardRanking final : public Ranking {
   JaccardRanking(const Collection& gallery, Rows queries, Lists encodings,
                  std::vector<float> scales, float weight)
       : gallery_(gallery),
-        queries_(queries),
+        cosine_(gallery, queries),
         encodings_(std::move(encodings)),
         holders_(transposed(encodings_, gallery.rows().count)),
         scales_(std::move(scales)),
         weight_(weight) {}
 
   void distances(int64_t first, int64_t count, float* to) const override {
+    cosine_.distances(first, count, to);
     const int64_t rows = gallery_.rows().count;
-    const std::vector<float> ones(count, 1);
-    gallery_.device.distances(gallery_.table.scan(queries_.slice(first, count), ones, {}), to);
-    parallel_ranges(count, 2e4 + rows, gallery_.threads, [&](int64_t begin, int64_t end) {
+    parallel_ranges(count, query_nanoseconds(), gallery_.threads, [&](int64_t begin, int64_t end) {
       std::vector<float> shared(rows);
-      for (int64_t i = begin; i < end; ++i) finish(rows + first + i, to + i * rows, shared.data());
+      for (int64_t i = begin; i < end; ++i) finish(first + i, to + i * rows, shared.data());
     });
   }
 
   // The final distance can tie where the cosine does not, so no scan can stand in for it.
-  void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const override {
-    const int64_t width = gallery_.rows().count, step = block_of_queries(queries_.count, width);
-    const Array<float> block = new_array<float>(step, width);
-    for (int64_t first = 0; first < queries_.count; first += step) {
-      const int64_t count = std::min(step, queries_.count - first);
-      distances(first, count, block.values.get());
-      std::vector<int32_t> rows(count * k);
-      std::vector<float> nearest(count * k);
-      parallel_ranges(count, width, gallery_.threads, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          select(block[i], k, allowed, &rows[i * k], &nearest[i * k]);
-        }
-      });
-      deliver(first, rows, nearest);
+  void top_k(const Selection& selection, const Deliver& deliver) const override {
+    const int64_t queries = cosine_.scan.queries.count, rows = gallery_.rows().count;
+    const int64_t step = block_of_queries(queries, rows);
+    const Array<float> block = new_array<float>(step, rows);
+    for (int64_t first = 0; first < queries; first += step) {
+      const int64_t count = std::min(step, queries - first);
+      cosine_.distances(first, count, block.values.get());
+      Nearest best(count, selection.k);
+      parallel_ranges(count, query_nanoseconds(), gallery_.threads,
+                      [&](int64_t begin, int64_t end) {
+                        std::vector<float> shared(rows);
+                        for (int64_t i = begin; i < end; ++i) {
+                          if (selection.has_threshold()) {
+                            std::ranges::replace_if(
+                                block[i], [&](float d) { return !selection.passes(d); }, NAN);
+                          }
+                          finish(first + i, block[i].data(), shared.data());
+                          best.set(i, best_of(block[i], selection));
+                        }
+                      });
+      deliver(first, best.rows, best.distances);
     }
   }
 
  private:
+  double query_nanoseconds() const { return 2e4 + static_cast<double>(gallery_.rows().count); }
+
   // Turns a query's cosine distances into final ones. `shared` is all zeros, before and after.
   void finish(int64_t query, float* distances, float* shared) const {
+    query += gallery_.rows().count;
     for (int64_t j = encodings_.starts[query]; j < encodings_.starts[query + 1]; ++j) {
       const int64_t column = encodings_.rows[j];
       const float value = encodings_.values[j];
@@ -255,24 +260,23 @@ class JaccardRanking final : public Ranking {
     }
   }
 
-  static void select(std::span<const float> all, int64_t k, const RowSet& allowed, int32_t* rows,
-                     float* distances) {
-    std::vector<std::pair<float, int32_t>> best;
+  // Rows at a distance of NaN are left out.
+  static std::vector<Place> best_of(std::span<const float> all, const Selection& selection) {
+    std::vector<Place> best;
     float limit = INFINITY;
     for (int32_t row = 0; row < std::ssize(all); ++row) {
-      if (all[row] >= limit || !allowed.has(row)) continue;
+      if (!(all[row] < limit) || !selection.allowed.has(row)) continue;
       best.emplace_back(all[row], row);
-      if (std::ssize(best) < 2 * k) continue;
-      std::nth_element(best.begin(), best.begin() + k - 1, best.end());
-      best.resize(k);
-      limit = best.back().first;
+      if (std::ssize(best) < 2 * selection.k) continue;
+      selection.keep_best(best);
+      if (std::ssize(best) == selection.k) limit = best.back().first;
     }
-    std::sort(best.begin(), best.end());
-    for (int64_t j = 0; j < k; ++j) std::tie(distances[j], rows[j]) = best[j];
+    selection.keep_best(best);
+    return best;
   }
 
   const Collection& gallery_;
-  const Rows queries_;
+  const ScanRanking cosine_;
   const Lists encodings_, holders_;
   const std::vector<float> scales_;
   const float weight_;

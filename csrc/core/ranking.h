@@ -12,7 +12,7 @@ class Ranking {
   // For queries [first, first + count), to every row. Those to removed rows mean nothing.
   virtual void distances(int64_t first, int64_t count, float* to) const = 0;
   // As Device::top_k, for all the queries.
-  virtual void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const = 0;
+  virtual void top_k(const Selection& selection, const Deliver& deliver) const = 0;
 };
 
 // How many queries' distances to hold at once: enough to make a pass over the rows worth its while.
@@ -21,28 +21,25 @@ inline int64_t block_of_queries(int64_t queries, int64_t rows) {
   return std::min(queries, std::clamp<int64_t>(fit, 1, std::max<int64_t>(192, fit / 16)));
 }
 
-// A ranking that is one scan, save for a few corrections.
+// A ranking that is one scan. As made here, it is the cosine's.
 struct ScanRanking : Ranking {
-  ScanRanking(const Table& table, Matrix queries, std::vector<float> query_bias)
-      : table(table), queries(std::move(queries)), query_bias(std::move(query_bias)) {}
+  ScanRanking(const Collection& collection, Rows queries)
+      : device(collection.device),
+        bias(queries.count, 1),
+        scan(collection.table.scan(queries, bias, {})) {}
+  ScanRanking(const ScanRanking&) = delete;
 
   void distances(int64_t first, int64_t count, float* to) const override;
-  void top_k(int64_t k, const RowSet& allowed, const Deliver& deliver) const override;
+  // The threshold is put on this scan's own distances.
+  void top_k(const Selection& selection, const Deliver& deliver) const override;
 
-  const Table& table;
-  Matrix queries;
-  std::vector<float> query_bias;
-  std::span<const float> row_bias;
-  Scan::Form form = Scan::kProduct;
-  // No lists, or one a query: rows, each at most once, whose distance is at most the given value.
-  Lists corrections;
-  std::shared_ptr<const void> owner;  // of the table and the bias, where they were made for this
-
- private:
-  void correct(int64_t query, const RowSet& allowed, std::span<int32_t> rows,
-               std::span<float> distances) const;
-  Scan scan(int64_t first, int64_t count, std::span<const std::uint8_t> allowed) const;
+  const Device& device;
+  std::vector<float> bias;
+  Scan scan;
 };
+
+// `scan` with the selection's rows and groups. The threshold is put on its own distances.
+void select(const Device& device, Scan scan, const Selection& selection, const Deliver& deliver);
 
 // A re-ranker, with what it keeps about one collection.
 class Reranker {
@@ -61,6 +58,8 @@ class Reranker {
 
 std::unique_ptr<Reranker> make_reranker(const End& end, const Collection& collection);
 std::unique_ptr<Reranker> make_reranker(const KReciprocal& settings, const Collection& collection);
-std::unique_ptr<Reranker> make_reranker(const Auto& settings, const Collection& collection);
+
+// It needs no graph and keeps nothing. The arguments are as for Reranker::rank.
+std::unique_ptr<Ranking> rank_by_auto(const Collection& collection, Rows queries);
 
 }  // namespace reidsdk

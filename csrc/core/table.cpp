@@ -53,6 +53,46 @@ Matrix gather(const Device& device, Rows from, std::span<const int32_t> rows) {
   return gathered;
 }
 
+Lists products_with(const Device& device, Rows a, Rows b, std::span<const int32_t> found,
+                    int64_t k) {
+  Lists lists;
+  for (const auto rows : blocks_of(found, k)) {
+    lists.rows.insert(lists.rows.end(), rows.begin(), std::ranges::find(rows, kNoRow));
+    lists.close();
+  }
+  lists.values.resize(lists.rows.size());
+  if (!lists.rows.empty()) device.list_products(a, b, lists);
+  return lists;
+}
+
+std::vector<std::span<const int32_t>> blocks_of(std::span<const int32_t> rows, int64_t size) {
+  std::vector<std::span<const int32_t>> blocks;
+  for (int64_t first = 0; first < std::ssize(rows); first += size) {
+    blocks.push_back(rows.subspan(first, std::min(size, std::ssize(rows) - first)));
+  }
+  return blocks;
+}
+
+ScanOfSome::ScanOfSome(const Device& device, const Scan& whole, std::span<const int32_t> which)
+    : Scan(whole), gathered_(gather(device, whole.queries, which)) {
+  if (!whole.query_bias.empty()) {
+    for (int32_t query : which) bias_.push_back(whole.query_bias[query]);
+  }
+  queries = gathered_.rows();
+  query_bias = bias_;
+}
+
+int64_t count_bits(std::span<const std::uint8_t> bits) {
+  int64_t count = 0;
+  std::size_t i = 0;
+  for (std::uint64_t word; i + sizeof word <= bits.size(); i += sizeof word) {
+    std::memcpy(&word, &bits[i], sizeof word);
+    count += std::popcount(word);
+  }
+  for (; i < bits.size(); ++i) count += std::popcount(bits[i]);
+  return count;
+}
+
 void RowSet::intersect(std::span<const bool> flags) {
   for (std::size_t i = 0; i < bits_.size(); ++i) {
     std::uint64_t eight = 0;
@@ -69,10 +109,10 @@ void RowSet::intersect(std::span<const bool> flags) {
   static_assert(std::endian::native == std::endian::little);
 }
 
-int64_t RowSet::count() const {
-  int64_t count = 0;
-  for (std::uint8_t byte : bits_) count += std::popcount(byte);
-  return count;
+void RowSet::cut(int64_t end) {
+  if (end >= 8 * std::ssize(bits_)) return;
+  bits_[end / 8] &= static_cast<std::uint8_t>((1 << end % 8) - 1);
+  std::fill(bits_.begin() + end / 8 + 1, bits_.end(), 0);
 }
 
 }  // namespace reidsdk

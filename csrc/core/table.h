@@ -44,6 +44,28 @@ Lists single_lists(std::span<const int32_t> rows, float weight = 1);
 std::vector<int32_t> row_range(int64_t begin, int64_t end);
 Matrix gather(const Device& device, Rows from, std::span<const int32_t> rows);
 
+// For each of `a`, a list of its k `found` rows of `b`, kNoRow aside, and its products with them.
+Lists products_with(const Device& device, Rows a, Rows b, std::span<const int32_t> found,
+                    int64_t k);
+
+inline float cosine_distance(float cosine) { return std::max(0.f, 1 - cosine); }
+
+// Runs of at most `size` rows.
+std::vector<std::span<const int32_t>> blocks_of(std::span<const int32_t> rows, int64_t size);
+
+// A scan of some of another's queries.
+class ScanOfSome : public Scan {
+ public:
+  ScanOfSome(const Device& device, const Scan& whole, std::span<const int32_t> which);
+  ScanOfSome(const ScanOfSome&) = delete;
+
+ private:
+  const Matrix gathered_;
+  std::vector<float> bias_;
+};
+
+int64_t count_bits(std::span<const std::uint8_t> bits);
+
 // A set of row numbers, as Scan::allowed takes it.
 class RowSet {
  public:
@@ -54,7 +76,9 @@ class RowSet {
   void erase(int64_t row) { bits_[row / 8] &= static_cast<std::uint8_t>(~(1 << row % 8)); }
   // Keeps the rows whose flag is set; there may be fewer flags than rows.
   void intersect(std::span<const bool> flags);
-  int64_t count() const;
+  // Keeps the rows under `end`.
+  void cut(int64_t end);
+  int64_t count() const { return count_bits(bits_); }
   std::span<const std::uint8_t> bits() const { return bits_; }
 
  private:

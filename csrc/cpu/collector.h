@@ -1,4 +1,5 @@
-// Whittles a Sweep's candidates down to each query's best k.
+// Whittles a Sweep's candidates down to each query's best k, or the best of each of its k best
+// groups.
 #pragma once
 
 #include "cpu/sweep.h"
@@ -22,7 +23,7 @@ class Collector {
       : kernels_(kernels), scan_(scan), k_(k) {}
 
   // Lowers `admit` to about the k-th upper bound, and drops the rows that this rules out.
-  void tighten(Candidates& list) const;
+  void tighten(Candidates& list);
   // Scores the entries in [first, last) whose bounds' midpoint is at most `ceiling`.
   void score(int64_t query, Candidates& list, int64_t first, int64_t last,
              float ceiling = std::numeric_limits<float>::infinity());
@@ -33,8 +34,18 @@ class Collector {
   // those seen so far may be added afterwards.
   std::span<const Entry> settle(int64_t query, Candidates& list);
 
+  // Sorts scored entries, and keeps the best k.
+  void keep_best(std::vector<Entry>& entries);
+
  private:
   void make_room(int64_t count);
+  // The least of `values` in each group of the list's rows. places_ gets each entry's place in it.
+  std::span<const float> least_by_group(const Candidates& list, const float* values);
+  // A value that k rows or groups reach, or infinity if there are fewer.
+  float cut(std::span<const float> values) const;
+  void forget_groups(int64_t most);
+  // The place of a row's group among those met since, where a new one comes last.
+  int32_t place_of_group(int32_t row);
 
   const Kernels& kernels_;
   const Scan& scan_;
@@ -42,6 +53,12 @@ class Collector {
   std::vector<int32_t> places_, rows_;
   std::vector<float> sums_;
   std::vector<Entry> entries_;
+  std::vector<float> least_;
+  struct Slot {
+    int32_t group, place;
+  };
+  std::vector<Slot> slots_;  // a hash table
+  int32_t groups_met_ = 0;
 };
 
 }  // namespace reidsdk::cpu

@@ -8,21 +8,23 @@
 #include "reidsdk/simd.h"
 
 namespace reidsdk {
-namespace {
 
-const cpu::Kernels& kernels_for([[maybe_unused]] Simd level) {
+const cpu::Kernels& cpu::chosen_kernels() {
+  [[maybe_unused]] const Simd level = simd_level();
 #if defined(REIDSDK_X86)
-  if (level == Simd::kAvx512Vnni) return cpu::kAvx512Kernels;
-  if (level == Simd::kAvx2) return cpu::kAvx2Kernels;
+  if (level == Simd::kAvx512Vnni) return kAvx512Kernels;
+  if (level == Simd::kAvx2) return kAvx2Kernels;
 #elif defined(REIDSDK_ARM)
-  if (level == Simd::kNeon) return cpu::kNeonKernels;
+  if (level == Simd::kNeon) return kNeonKernels;
 #endif
-  return cpu::kPlainKernels;
+  return kPlainKernels;
 }
+
+namespace {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : kernels_(kernels_for(simd_level())), threads_(threads) {}
+  explicit CpuDevice(int threads) : kernels_(cpu::chosen_kernels()), threads_(threads) {}
 
   Buffer allocate(std::size_t bytes) const override { return allocate_host(bytes, "the vectors"); }
 
@@ -48,6 +50,10 @@ class CpuDevice final : public Device {
   void store(Rows from, int64_t columns, float* to) const override {
     each_row(from.count, columns / 2,
              [&](int64_t i) { std::copy_n(from.slice(i, 1).data, columns, to + i * columns); });
+  }
+
+  void fetch(Rows from, std::span<const int32_t> rows, float* to) const override {
+    for (int32_t row : rows) to = std::copy_n(from.slice(row, 1).data, from.width, to);
   }
 
   void copy(Rows from, Rows to) const override {
@@ -88,6 +94,11 @@ class CpuDevice final : public Device {
     std::vector<float> distances(rows.size());
     cpu::Scanner(kernels_, threads_, scan).top_k(k, rows.data(), distances.data());
     deliver(0, rows, distances);
+  }
+
+  // The collectors see to the groups.
+  void top_groups(const Scan& scan, int64_t k, const Deliver& deliver) const override {
+    top_k(scan, k, deliver);
   }
 
   Lists within(const Scan& scan, std::span<const float> limits) const override {

@@ -9,6 +9,7 @@ inline F8 add(F8 a, F8 b) { return _mm256_add_ps(a, b); }
 inline F8 sub(F8 a, F8 b) { return _mm256_sub_ps(a, b); }
 inline F8 mul(F8 a, F8 b) { return _mm256_mul_ps(a, b); }
 inline F8 fma(F8 a, F8 b, F8 c) { return _mm256_fmadd_ps(a, b, c); }
+inline F8 min(F8 a, F8 b) { return _mm256_min_ps(a, b); }
 inline F8 max(F8 a, F8 b) { return _mm256_max_ps(a, b); }
 inline unsigned at_most(F8 a, F8 b) {
   return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)));

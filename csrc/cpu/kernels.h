@@ -65,6 +65,7 @@ struct ChunkOffset {
 // of  constant + b - along * row.along - scale * row.scale * (codes . row.codes).
 struct QueryTerms {
   float constant, along, scale, error, norm, margin;
+  float floor;  // constant - margin
 };
 
 // Rows that may be among a query's results, with the bounds of their distances.
@@ -90,8 +91,12 @@ struct BoundJob {
   int64_t first_row;
   const float* bias;             // kPanel a panel, or null for the rows' norm^2
   const std::uint16_t* allowed;  // one a panel
+  const float* limits;  // null, or kPanel a panel: a row is also admitted up to its own limit
   float slack;
 };
+
+// A row's radius is its distance to the row that is this many places from it.
+constexpr int kRadiusRank = 16;
 
 struct Kernels {
   int tile;  // the most queries in a BoundJob
@@ -114,8 +119,15 @@ struct Kernels {
   void (*bound)(const BoundJob& job);
   // A value that at least k of the `count` values do not exceed, and few more than k.
   float (*cut)(const float* values, int64_t count, int64_t k);
+  // Writes the places of the values that do not exceed `limit`, and returns how many.
+  int64_t (*places_up_to)(const float* values, int64_t count, float limit, int32_t* places);
+  // For each column of a square of distances whose diagonal is infinite, the least and the radius.
+  // In a small square the radius is the last, or 0. Columns are taken in whole panels.
+  void (*radii)(const float* square, int64_t count, int64_t stride, float* least, float* radius);
 };
 
 extern const Kernels kPlainKernels, kNeonKernels, kAvx2Kernels, kAvx512Kernels;
+// Those of simd_level().
+const Kernels& chosen_kernels();
 
 }  // namespace reidsdk::cpu

@@ -13,6 +13,7 @@ namespace reidsdk::cpu {
 namespace {
 
 #include "cpu/floats_avx.h"
+#include "cpu/wide_as_f8.h"
 
 constexpr int kTile = 6;
 
@@ -44,9 +45,9 @@ inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
         [query] "m"(*reinterpret_cast<const std::int8_t (*)[kGroup]>(query)));
 }
 
-inline void widen(Partial sums, F8& low, F8& high) {
-  low = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.low, _mm256_set1_epi16(1)));
-  high = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.high, _mm256_set1_epi16(1)));
+inline void widen(Partial sums, Wide* to) {
+  to[0] = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.low, _mm256_set1_epi16(1)));
+  to[1] = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums.high, _mm256_set1_epi16(1)));
 }
 
 #include "cpu/kernels_source.h"

@@ -19,6 +19,7 @@ inline F8 splat(float x) { return {vdupq_n_f32(x), vdupq_n_f32(x)}; }
 inline F8 add(F8 a, F8 b) { return {vaddq_f32(a.low, b.low), vaddq_f32(a.high, b.high)}; }
 inline F8 sub(F8 a, F8 b) { return {vsubq_f32(a.low, b.low), vsubq_f32(a.high, b.high)}; }
 inline F8 mul(F8 a, F8 b) { return {vmulq_f32(a.low, b.low), vmulq_f32(a.high, b.high)}; }
+inline F8 min(F8 a, F8 b) { return {vminq_f32(a.low, b.low), vminq_f32(a.high, b.high)}; }
 inline F8 max(F8 a, F8 b) { return {vmaxq_f32(a.low, b.low), vmaxq_f32(a.high, b.high)}; }
 inline F8 fma(F8 a, F8 b, F8 c) {
   return {vfmaq_f32(c.low, a.low, b.low), vfmaq_f32(c.high, a.high, b.high)};
@@ -36,6 +37,8 @@ inline float32x2_t fold(F8 x) {
 inline void sum4(F8 a, F8 b, F8 c, F8 d, float* to) {
   vst1q_f32(to, vpaddq_f32(vcombine_f32(fold(a), fold(b)), vcombine_f32(fold(c), fold(d))));
 }
+
+#include "cpu/wide_as_f8.h"
 
 constexpr int kTile = 3;
 
@@ -68,9 +71,9 @@ inline void multiply_add(Partial& sums, const Codes& rows, const std::int8_t* qu
 inline float32x4_t four_rows(const int16x8_t* pairs) {
   return vcvtq_f32_s32(vpaddq_s32(vpaddlq_s16(pairs[0]), vpaddlq_s16(pairs[1])));
 }
-inline void widen(const Partial& sums, F8& low, F8& high) {
-  low = {four_rows(sums.pairs), four_rows(sums.pairs + 2)};
-  high = {four_rows(sums.pairs + 4), four_rows(sums.pairs + 6)};
+inline void widen(const Partial& sums, Wide* to) {
+  to[0] = {four_rows(sums.pairs), four_rows(sums.pairs + 2)};
+  to[1] = {four_rows(sums.pairs + 4), four_rows(sums.pairs + 6)};
 }
 
 #include "cpu/kernels_source.h"

@@ -30,6 +30,9 @@ inline F8 sub(F8 a, F8 b) {
 inline F8 mul(F8 a, F8 b) {
   return each([&](int l) { return a[l] * b[l]; });
 }
+inline F8 min(F8 a, F8 b) {
+  return each([&](int l) { return std::min(a[l], b[l]); });
+}
 inline F8 max(F8 a, F8 b) {
   return each([&](int l) { return std::max(a[l], b[l]); });
 }
@@ -46,6 +49,8 @@ inline void sum4(F8 a, F8 b, F8 c, F8 d, float* to) {
     *to++ = ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
   }
 }
+
+#include "cpu/wide_as_f8.h"
 
 constexpr int kTile = 1;
 
@@ -69,9 +74,9 @@ inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
   }
 }
 
-inline void widen(const Partial& sums, F8& low, F8& high) {
-  low = each([&](int l) { return static_cast<float>(sums[l]); });
-  high = each([&](int l) { return static_cast<float>(sums[l + kLanes]); });
+inline void widen(const Partial& sums, Wide* to) {
+  to[0] = each([&](int l) { return static_cast<float>(sums[l]); });
+  to[1] = each([&](int l) { return static_cast<float>(sums[l + kLanes]); });
 }
 
 #include "cpu/kernels_source.h"

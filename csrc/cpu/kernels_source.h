@@ -1,7 +1,11 @@
 // The one source of the kernels that kernels.h describes. It is included inside an unnamed
 // namespace, after an instruction set has defined:
 //
-//   F8            8 floats: load, store, splat, add, sub, mul, fma, max, sum4, at_most
+//   F8            8 floats: load, store, splat, add, sub, mul, fma, min, max, sum4, at_most
+//   Wide          kWide floats, with the same arithmetic: load_wide, splat_wide. It also serves as
+//                 one or two F8s: load_repeated fills them alike, load_each fills them from rows
+//                 0 and 4, and sum_each is sum4 for each
+//   kDenseRows    how many rows of four Wides fit in registers
 //   Codes         one group of one panel: load_codes
 //   Partial       a query's sums over a chunk for kPanel rows: start, multiply_add, widen
 //   kTile         how many Partials fit in registers
@@ -15,7 +19,13 @@
 #define REIDSDK_PREFETCH(address)
 #endif
 
-inline F8 magnitude(F8 x) { return max(x, sub(splat(0), x)); }
+constexpr int kPanelWides = kPanel / kWide;
+constexpr int kDenseColumns = 4 * kWide / kLanes;
+
+template <class Floats>
+inline Floats magnitude(Floats x) {
+  return max(x, sub(Floats{}, x));
+}
 
 inline float sum(F8 x) {
   float sums[4];
@@ -63,57 +73,61 @@ void accumulate(Rows from, const int32_t* rows, const float* weights, int64_t co
   }
 }
 
-template <Scan::Form form>
-inline F8 step(F8 a, F8 b, F8 lanes) {
+template <Scan::Form form, class Floats>
+inline Floats step(Floats a, Floats b, Floats lanes) {
   if constexpr (form == Scan::kProduct) return fma(a, b, lanes);
-  const F8 difference = sub(a, b);
+  const Floats difference = sub(a, b);
   return fma(difference, difference, lanes);
 }
 
-// N rows of a by four rows b, over columns [begin, end). The lanes wait in `carried` between the
-// column blocks of a wide row; after the last block, `valid` totals of each row of a go to `to`.
-// Meanwhile as many columns from `ahead` on are fetched into the cache.
+// N rows of a by kDenseColumns rows b, over columns [begin, end). The lanes wait in `carried`
+// between the column blocks of a wide row; after the last block, `valid` totals of each row of a go
+// to `to`. Meanwhile as many columns from `ahead` on are fetched into the cache.
 template <Scan::Form form, int N>
 inline void dense_tile(Rows a, const float* const* b, const float* ahead, int64_t begin,
-                       int64_t end, F8* carried, int64_t at, float* to, int64_t stride,
+                       int64_t end, Wide* carried, int64_t at, float* to, int64_t stride,
                        int64_t valid) {
-  F8 lanes[N][4];
+  Wide lanes[N][4];
   REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
     REIDSDK_UNROLL for (int j = 0; j < 4; ++j) lanes[i][j] =
-        begin ? carried[at + i * 4 + j] : splat(0);
+        begin ? carried[at + i * 4 + j] : splat_wide(0);
   }
-  for (int64_t column = begin; column < end; column += kLanes) {
+  int64_t column = begin;
+  do {
     REIDSDK_PREFETCH(ahead + column);
-    F8 left[N];
-    REIDSDK_UNROLL for (int i = 0; i < N; ++i) left[i] = load(a.data + i * a.stride + column);
+    Wide left[N];
+    REIDSDK_UNROLL for (int i = 0; i < N; ++i) left[i] =
+        load_repeated(a.data + i * a.stride + column);
     REIDSDK_UNROLL for (int j = 0; j < 4; ++j) {
-      const F8 right = load(b[j] + column);
+      const Wide right = load_each(b + j, column);
       REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
         lanes[i][j] = step<form>(left[i], right, lanes[i][j]);
       }
     }
-  }
+  } while ((column += kLanes) < end);
   REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
     if (end < a.width) {
       REIDSDK_UNROLL for (int j = 0; j < 4; ++j) carried[at + i * 4 + j] = lanes[i][j];
-    } else if (valid >= 4) {
-      sum4(lanes[i][0], lanes[i][1], lanes[i][2], lanes[i][3], to + i * stride);
+    } else if (valid >= kDenseColumns) {
+      sum_each(lanes[i], to + i * stride);
     } else {
-      float sums[4];
-      sum4(lanes[i][0], lanes[i][1], lanes[i][2], lanes[i][3], sums);
+      float sums[kWide];
+      sum_each(lanes[i], sums);
       for (int64_t j = 0; j < valid; ++j) to[i * stride + j] = sums[j];
     }
   }
 }
 
-// Four rows of b stay in the first cache while a block of a passes by from the second.
+// A few rows of b stay in the first cache while a block of a passes by from the second.
 template <Scan::Form form>
 void dense_blocks(Rows a, Rows b, float* to, int64_t stride) {
-  constexpr int N = form == Scan::kProduct ? 3 : 2;
+  constexpr int N = form == Scan::kProduct ? kDenseRows : kDenseRows * 2 / 3;
   constexpr int64_t kBlockA = 48, kBlockB = 64;
-  const int64_t columns = a.width <= 1024 ? a.width : 512;
+  // Wider rows would overflow the first cache, so they are taken half of this at a time.
+  constexpr int64_t kWholeWidth = 1024;
+  const int64_t columns = a.width <= kWholeWidth ? a.width : kWholeWidth / 2;
   struct Carried {
-    F8 lanes[kBlockB / 4][kBlockA * 4];
+    Wide lanes[kBlockB / kDenseColumns][kBlockA * 4];
   };
   const std::unique_ptr<Carried> carried(a.width > columns ? new Carried : nullptr);
   for (int64_t b0 = 0; b0 < b.count; b0 += kBlockB) {
@@ -121,18 +135,19 @@ void dense_blocks(Rows a, Rows b, float* to, int64_t stride) {
       const int64_t a1 = std::min(a0 + kBlockA, a.count), b1 = std::min(b0 + kBlockB, b.count);
       for (int64_t begin = 0; begin < a.width; begin += columns) {
         const int64_t end = std::min(begin + columns, a.width);
-        for (int64_t j = b0; j < b1; j += 4) {
-          const float* four[4];
-          for (int n = 0; n < 4; ++n) four[n] = b.data + std::min(j + n, b1 - 1) * b.stride;
-          F8* lanes = carried ? carried->lanes[(j - b0) / 4] : nullptr;
+        for (int64_t j = b0; j < b1; j += kDenseColumns) {
+          const float* few[kDenseColumns];
+          for (int n = 0; n < kDenseColumns; ++n)
+            few[n] = b.data + std::min(j + n, b1 - 1) * b.stride;
+          Wide* lanes = carried ? carried->lanes[(j - b0) / kDenseColumns] : nullptr;
           int64_t i = a0;
           for (unsigned turn = 0; i + N <= a1; i += N, ++turn) {
-            const float* ahead = b.data + std::min(j + 4 + turn % 4, b.count - 1) * b.stride;
-            dense_tile<form, N>(a.slice(i, N), four, ahead, begin, end, lanes, (i - a0) * 4,
-                                to + i * stride + j, stride, b1 - j);
+            const int64_t next = std::min(j + kDenseColumns + turn % kDenseColumns, b.count - 1);
+            dense_tile<form, N>(a.slice(i, N), few, b.data + next * b.stride, begin, end, lanes,
+                                (i - a0) * 4, to + i * stride + j, stride, b1 - j);
           }
           for (; i < a1; ++i) {
-            dense_tile<form, 1>(a.slice(i, 1), four, four[3], begin, end, lanes, (i - a0) * 4,
+            dense_tile<form, 1>(a.slice(i, 1), few, few[0], begin, end, lanes, (i - a0) * 4,
                                 to + i * stride + j, stride, b1 - j);
           }
         }
@@ -225,93 +240,7 @@ Quantised quantise(const float* x, int64_t width, CodeLimits limits, std::int8_t
   return {scale, std::sqrt(sum(errors)) + kNormFloor, total};
 }
 
-// dots[i] = the code products of query i with the panel's rows, which float32 holds exactly enough:
-// the bound's slack covers their rounding.
-template <int N>
-inline void panel_dots(const std::int8_t* query, const std::uint8_t* codes, int64_t width,
-                       F8 (&dots)[N][2]) {
-  for (int64_t begin = 0; begin < width; begin += kChunk) {
-    Partial sums[N];
-    REIDSDK_UNROLL for (int i = 0; i < N; ++i) sums[i] = start(query + i * sizeof(ChunkOffset));
-    query += N * sizeof(ChunkOffset);
-    const std::uint8_t* end = codes + std::min(kChunk, width - begin) * kPanel;
-    do {
-      const Codes group = load_codes(codes);
-      REIDSDK_UNROLL for (int i = 0; i < N; ++i) multiply_add(sums[i], group, query + i * kGroup);
-      query += N * kGroup;
-      codes += kGroup * kPanel;
-    } while (codes != end);
-    REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
-      F8 low, high;
-      widen(sums[i], low, high);
-      dots[i][0] = add(dots[i][0], low);
-      dots[i][1] = add(dots[i][1], high);
-    }
-  }
-}
-
-template <int N>
-void bound_tile(const BoundJob& job) {
-  if constexpr (N > 1) {
-    if (job.queries < N) return bound_tile<N - 1>(job);
-  }
-  // Survivors are noted without a branch and read later, as their places cannot be predicted.
-  struct Note {
-    float lower[kLanes], radius[kLanes];
-    unsigned bits;
-    int32_t query, row;
-  };
-  constexpr int kNotes = 128;
-  Note notes[kNotes];
-  Note* note = notes;
-
-  for (int64_t p = 0; p < job.panel_count; ++p) {
-    const std::uint8_t* panel = job.panels + p * panel_bytes(job.width);
-    if (job.allowed[p]) {
-      F8 dots[N][2];
-      REIDSDK_UNROLL for (int i = 0; i < N; ++i) dots[i][0] = dots[i][1] = splat(0);
-      panel_dots<N>(job.codes, panel + sizeof(PanelHeader), job.width, dots);
-      const auto& header = *reinterpret_cast<const PanelHeader*>(panel);
-      for (int half = 0; half < 2; ++half) {
-        const int64_t at = half * kLanes;
-        const F8 scale = load(header.scale + at), error = load(header.error + at);
-        const F8 norm = load(header.norm + at), along = load(header.along + at);
-        const F8 bias = job.bias ? load(job.bias + p * kPanel + at) : mul(norm, norm);
-        const F8 slack = mul(splat(job.slack), magnitude(bias));
-        const unsigned allowed = (job.allowed[p] >> at) & 0xFF;
-        const auto row = static_cast<int32_t>(job.first_row + p * kPanel + at);
-        REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
-          const QueryTerms& q = job.terms[i];
-          const F8 radius = fma(splat(q.norm), error, fma(splat(q.error), norm, slack));
-          const F8 product =
-              fma(splat(q.scale), mul(scale, dots[i][half]), fma(splat(q.along), along, radius));
-          const F8 lower = sub(add(splat(q.constant - q.margin), bias), product);
-          const unsigned bits = at_most(lower, splat(job.candidates[i].admit)) & allowed;
-          store(note->lower, lower);
-          store(note->radius, radius);
-          note->bits = bits;
-          note->query = i;
-          note->row = row;
-          note += bits != 0;
-        }
-      }
-    }
-    if (p + 1 < job.panel_count && note + 2 * N < notes + kNotes) continue;
-    for (const Note* read = notes; read != note; ++read) {
-      Candidates& to = job.candidates[read->query];
-      const float margin = job.terms[read->query].margin;
-      int64_t count = to.count;
-      for (unsigned bits = read->bits; bits; bits &= bits - 1, ++count) {
-        const int l = std::countr_zero(bits);
-        to.lower[count] = read->lower[l];
-        to.upper[count] = std::max(0.f, read->lower[l] + 2 * (read->radius[l] + margin));
-        to.rows[count] = read->row + l;
-      }
-      to.count = count;
-    }
-    note = notes;
-  }
-}
+#include "cpu/kernels_bound.h"
 
 // Bisects on the value. Counting has no branch to mispredict, unlike a partition. The values are
 // not negative, so their bits order as they do.
@@ -335,5 +264,40 @@ float cut(const float* values, int64_t count, int64_t k) {
   return std::bit_cast<float>(high);
 }
 
-constexpr Kernels kKernels{kTile,    load_row, accumulate,        dense, gather,
-                           subtract, quantise, bound_tile<kTile>, cut};
+int64_t places_up_to(const float* values, int64_t count, float limit, int32_t* places) {
+  int64_t found = 0, i = 0;
+  for (; i + kWide <= count; i += kWide) {
+    for (unsigned bits = at_most(load_wide(values + i), splat_wide(limit)); bits;
+         bits &= bits - 1) {
+      places[found++] = static_cast<int32_t>(i + std::countr_zero(bits));
+    }
+  }
+  for (; i < count; ++i) {
+    if (values[i] <= limit) places[found++] = static_cast<int32_t>(i);
+  }
+  return found;
+}
+
+// Each lane sorts its own column, by passing every value down a list of the least so far.
+void radii(const float* square, int64_t count, int64_t stride, float* least, float* radius) {
+  for (int64_t column = 0; column < count; column += kWide) {
+    Wide sorted[kRadiusRank];
+    REIDSDK_UNROLL for (int j = 0; j < kRadiusRank; ++j) sorted[j] = splat_wide(INFINITY);
+    for (int64_t row = 0; row < count; ++row) {
+      const Wide value = load_wide(square + row * stride + column);
+      REIDSDK_UNROLL for (int j = kRadiusRank - 1; j > 0; --j) {
+        sorted[j] = min(sorted[j], max(sorted[j - 1], value));
+      }
+      sorted[0] = min(sorted[0], value);
+    }
+    Wide last = splat_wide(0);
+    REIDSDK_UNROLL for (int j = 0; j < kRadiusRank; ++j) {
+      if (j < count - 1) last = sorted[j];
+    }
+    store(least + column, sorted[0]);
+    store(radius + column, last);
+  }
+}
+
+constexpr Kernels kKernels{kTile,    load_row,          accumulate, dense,        gather, subtract,
+                           quantise, bound_tile<kTile>, cut,        places_up_to, radii};

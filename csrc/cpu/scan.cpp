@@ -195,8 +195,9 @@ void Scanner::top_k(int64_t k, int32_t* rows, float* distances) const {
                       std::clamp<int64_t>(400'000 / k, 1, kBlockQueries));
   const auto write = [&](int64_t query, std::span<const Entry> best) {
     for (int64_t j = 0; j < k; ++j) {
-      const float key = key_of(best[j]);
-      rows[query * k + j] = row_of(best[j]);
+      const Entry entry = j < std::ssize(best) ? best[j] : entry_of(INFINITY, kNoRow);
+      const float key = key_of(entry);
+      rows[query * k + j] = row_of(entry);
       distances[query * k + j] = scan_.form == Scan::kProduct ? key : std::sqrt(key);
     }
   };
@@ -205,13 +206,13 @@ void Scanner::top_k(int64_t k, int32_t* rows, float* distances) const {
   }
   std::vector<std::vector<Entry>> merged(scan_.queries.count);
   std::mutex merging;
+  Collector merger(kernels_, scan_, k);
   pieces.run([&](Piece piece) {
     TopK(kernels_, scan_, piece, k).run([&](int64_t query, std::span<const Entry> best) {
       const std::lock_guard lock(merging);
       auto& all = merged[query];
-      const auto middle = all.insert(all.end(), best.begin(), best.end());
-      std::inplace_merge(all.begin(), middle, all.end());
-      all.resize(std::min(std::ssize(all), std::ptrdiff_t(k)));
+      all.insert(all.end(), best.begin(), best.end());
+      merger.keep_best(all);
     });
   });
   for (int64_t query = 0; query < scan_.queries.count; ++query) write(query, merged[query]);

@@ -181,6 +181,7 @@ QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) c
     terms.error = times * (coded.error + leak * coded.norm + slack() * whole);
     terms.norm = times * length(coded.norm * (1 + leak) + coded.error, 8 * coded.remainder);
     terms.margin = slack() * (sizes + std::abs(terms.constant)) + 1e-30f;
+    terms.floor = terms.constant - terms.margin;
 
     const int64_t place = i % kernels_->tile;
     const int64_t tile = std::min<int64_t>(kernels_->tile, count - (i - place));

@@ -68,7 +68,7 @@ void Sweep::bound(int64_t begin, int64_t end, int64_t first, int64_t last) {
                     codes_.codes.data() + i * codes_.bytes_per_query, codes_.terms.data() + i,
                     lists.data() + i, sketch.panel_of(begin),
                     round_up(end - begin, kPanel) / kPanel, sketch.columns(), begin,
-                    scan_.form == Scan::kProduct ? stripe_bias_ : nullptr, allowed_,
+                    scan_.form == Scan::kProduct ? stripe_bias_ : nullptr, allowed_, nullptr,
                     sketch.slack()});
   }
 }

@@ -198,6 +198,7 @@ void failures_leave_the_index_whole() {
 }  // namespace
 
 int main() {
+  CHECK((End{.t = 3, .m = 8} == End{3, 8, 2}));  // Python's default
   for (Simd level : simd_levels()) {
     setenv("REIDSDK_SIMD", simd_name(level), 1);
     search_equals_brute_force();

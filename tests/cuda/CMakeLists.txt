@@ -32,7 +32,10 @@ include_directories(${root}/csrc ${root}/csrc/include emulation)
 
 # The reference is the CPU device's plain level, unoptimised since its inputs are small.
 file(GLOB reference CONFIGURE_DEPENDS ${root}/csrc/cpu/*.cpp)
-add_library(reference STATIC ${reference} ${root}/csrc/core/interrupt.cpp ${root}/csrc/core/memory.cpp)
+foreach(name device interrupt memory selection table)
+  list(APPEND reference ${root}/csrc/core/${name}.cpp)
+endforeach()
+add_library(reference STATIC ${reference})
 
 # Fibers switch stacks, which a shadow stack would forbid.
 add_library(grid STATIC emulation/grid.cpp)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from reidsdk import END, Index, evaluate
 
+SHORTLIST = 256
+
 
 def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -14,7 +16,9 @@ def unit(vectors):
 
 def slow_auto(query, gallery):
     """One query's distances, with the query as a last point that no row steps to."""
-    points, count = unit(np.vstack([gallery, query]).astype(float)), len(gallery)
+    plain = 1 - unit(gallery.astype(float)) @ unit(query)
+    shortlist = np.argsort(plain)[:SHORTLIST]
+    points, count = unit(np.vstack([gallery[shortlist], query]).astype(float)), len(shortlist)
     d = 1 - points @ points.T
     near = [[y for y in np.argsort(d[x, :count]) if y != x][:16] for x in range(count + 1)]
     radius = [d[x, rows[-1]] if rows else 0 for x, rows in enumerate(near)]
@@ -26,9 +30,10 @@ def slow_auto(query, gallery):
     drawn = unit(step @ step @ points)
     ratio = np.mean([d[y, near[y][0]] / radius[y] if near[y] else 1 for y in near[count]])
     share = np.interp(ratio, [0.55, 0.70], [0.9, 0])
-    walked = 1 - drawn[:count] @ drawn[count] + 1e-5
-    walked[near[count][0]] = 0
-    return (1 - share) * d[count, :count] + share * walked, share
+    walked = np.minimum(1 - drawn[:count] @ drawn[count] + 1e-5, plain[shortlist])
+    walked[0] = 0
+    plain[shortlist] += share * (walked - plain[shortlist])
+    return plain, share
 
 
 def scene(seed, people, pictures, noise=0.6, dimension=24):
@@ -45,7 +50,9 @@ def score(queries, gallery, people, rerank):
     return evaluate(queries, gallery, query_ids=ids, gallery_ids=people, rerank=rerank)
 
 
-@pytest.mark.parametrize("people, pictures", [(1, 1), (2, 1), (3, 1), (4, 4), (17, 1), (9, 7)])
+@pytest.mark.parametrize(
+    "people, pictures", [(1, 1), (2, 1), (3, 1), (4, 4), (17, 1), (9, 7), (10, 30)]
+)
 @pytest.mark.parametrize("dimension", [7, 24])
 def test_equals_its_equations(device, people, pictures, dimension):
     queries, gallery, _ = scene(0, people, pictures, dimension=dimension)
@@ -136,17 +143,10 @@ def test_the_scale_of_scores_does_not_matter():
     assert gained > score(*squeezed, people, None).mean_ap + 0.05
 
 
-@settings(max_examples=10)
-@given(seed=st.integers(0, 999))
-def test_adds_and_removes_equal_a_fresh_index(device, seed):
-    """Few dimensions make long chains of neighbours, so most rows lie outside each repair."""
-    rng = np.random.default_rng(seed)
-    queries, vectors, _ = scene(seed, 100, 5, noise=0.2, dimension=4)
-    vectors = rng.permutation(vectors)
-    index, live = Index(vectors[:480], device=device), list(range(480))
-    for _ in range(5):
-        index.prepare("auto")
-        live += index.add(vectors[index.rows : index.rows + rng.integers(3)]).tolist()
-        index.remove([live.pop(rng.integers(len(live))) for _ in range(rng.integers(3))])
-        fresh = Index(vectors[live], device=device).distances(queries, "auto")
-        np.testing.assert_array_equal(index.distances(queries, "auto")[:, live], fresh)
+def test_reads_only_the_shortlist_and_keeps_nothing(device):
+    queries, gallery, _ = scene(9, 100, 8)
+    index = Index(gallery, device=device)
+    shortlist = index.search(queries[0], SHORTLIST).indices[0]
+    alone = Index(gallery[shortlist], device=device).distances(queries[0], "auto")
+    np.testing.assert_array_equal(index.distances(queries[0], "auto")[:, shortlist], alone)
+    assert not index.graph().size

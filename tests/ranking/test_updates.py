@@ -74,7 +74,7 @@ def test_a_refused_change_leaves_the_index_as_it_was(device):
     assert_equals_fresh(index, VECTORS[:60], np.ones(60, bool), RERANKS[1])
 
 
-@pytest.mark.parametrize("rerank", [END(3, 8, 2), "auto"])
+@pytest.mark.parametrize("rerank", [END(3, 8, 2), KReciprocal(6, 3)])
 def test_a_restored_graph_is_repaired(device, rerank):
     first = Index(VECTORS[:500], device=device)
     first.prepare(rerank)

@@ -37,7 +37,18 @@ struct Array {
   }
 };
 
-// One row a query, nearest first, with ties going to the lower row number.
+// Both apply before the k nearest rows are chosen, whatever ranks them.
+struct SearchOptions {
+  // Only rows with at least this plain cosine are returned. It needs a cosine index.
+  std::optional<double> threshold = {};
+  // A number for each row, from row 0. Of the rows that share one, only the nearest is returned.
+  // Rows past its end are not allowed.
+  std::optional<std::span<const std::int32_t>> groups = {};
+};
+
+// One row a query, nearest first, with ties going to the lower row number. Where SearchOptions
+// leave a query too few rows, its last places hold row -1, an infinite distance and a similarity of
+// -inf.
 struct Matches {
   Array<std::int64_t> indices;
   Array<float> distances;
@@ -60,6 +71,8 @@ class Index {
 
   // Returns the number of the first new row. A NaN, infinite or zero row is refused.
   std::int64_t add(Vectors vectors);
+  // Appends rows that vectors() gave, bit for bit. Those that are zero count as removed.
+  void restore_rows(Vectors stored);
   // Makes room for this many rows in all, so that adding them in batches copies nothing twice.
   void reserve(std::int64_t rows);
   // Erases rows, which must be live. The others keep their numbers.
@@ -73,7 +86,8 @@ class Index {
   // Each query's min(k, rows allowed) nearest rows. `allow` has a flag for each row, from row 0;
   // rows past its end are not allowed. It restricts the results and not the neighbourhoods.
   Matches search(Vectors queries, std::int64_t k, const Rerank& rerank = {},
-                 std::optional<std::span<const bool>> allow = {}) const;
+                 std::optional<std::span<const bool>> allow = {},
+                 const SearchOptions& options = {}) const;
 
   // The (queries, rows()) matrix of distances, infinite for removed rows.
   Array<float> distances(Vectors queries, const Rerank& rerank = {}) const;

@@ -26,7 +26,7 @@ struct Mahalanobis {
 struct End {
   int t = 0;
   int m = 0;
-  int c = 0;
+  int c = 2;
   std::shared_ptr<const Mahalanobis> mahalanobis = nullptr;
   double end_weight = 0.9;  // END's share of the distance, where there is a metric
   bool pool_queries = false;
@@ -50,6 +50,9 @@ struct KReciprocal {
 // Re-ranks as far as the gallery's structure supports, each query alone. It may improve between
 // releases.
 struct Auto {
+  // It reorders this many of a query's nearest rows, and reads no others.
+  static constexpr int kShortlist = 256;
+
   bool operator==(const Auto&) const = default;
 };
 

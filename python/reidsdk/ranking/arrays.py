@@ -43,6 +43,17 @@ def as_vectors(values: Any, name: str) -> Any:
     return host_vectors(values, name)
 
 
+def is_mask(array: NDArray[Any]) -> bool:
+    """Whether these are flags, not row numbers: booleans, or 0 and 1 (or OpenCV's 0 and 255)."""
+    if array.dtype.kind not in "iu":
+        return array.dtype.kind == "b"
+    if array.size <= (0 if array.itemsize == 1 else 2):  # [0, 1] is two rows.
+        return False
+    top = array.max()
+    is_flag = top <= 1 or (array.dtype == np.uint8 and top == np.iinfo(np.uint8).max)
+    return bool(is_flag and top >= 0 and np.all((array == 0) | (array == top)))
+
+
 def as_rows(values: ArrayLike, name: str) -> NDArray[np.int64]:
     """One row number or several."""
     array = np.atleast_1d(as_array(values, name))
