@@ -17,6 +17,7 @@ COMMANDS = [
     "search",
     "evaluate",
     "threshold",
+    "models",
     "train",
     "export",
     "wrap",

@@ -15,19 +15,13 @@ SOME_UNREADABLE = 3
 """The exit status of a run that finished without some of its files."""
 
 
-def none_if_starter(path: Path | None) -> Path | None:
-    """Lets the word "starter" name the default model, unless a file has that name."""
-    return None if path == Path("starter") and not path.is_file() else path
-
-
 ModelOption = Annotated[
     Path | None,
     typer.Option(
         "--model",
         "-m",
-        help="An .onnx model or an .engine.",
+        help="A name that `reidsdk models` lists, an .onnx model or an .engine.",
         show_default="the starter",
-        callback=none_if_starter,
     ),
 ]
 DeviceOption = Annotated[

@@ -19,11 +19,11 @@ from reidsdk.files import replacing
 from reidsdk.models.card import INPUT_NAME, METADATA_KEY, ModelCard
 from reidsdk.models.onnx_package import OPSET, load_model, onnx, opset_of, with_card
 from reidsdk.models.openvino import read_ir
-from reidsdk.models.surround import PROJECTS, Ports, Preprocessing, fingerprint, surround
+from reidsdk.models.surround import FLOATS, find_ports, PROJECTS, Ports, Preprocessing, fingerprint, surround
 
 __all__ = ["PROJECTS", "Preprocessing", "wrap"]
 
-_FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
+
 
 
 def wrap(
@@ -50,7 +50,7 @@ def wrap(
         raise ModelError(f"{source}: it is a reidsdk model already, so open it as it is")
     if Path(output).exists() and Path(output).samefile(source):
         raise InputError(f"{output} is the model being wrapped; write to another file")
-    ports = _find_ports(original, source, size, tensor)
+    ports = find_ports(original, source, size, tensor)
     if any(preprocessing.mean) and _subtracts_mean(original, ports):
         raise InputError(
             f"{source}: its graph subtracts a mean itself, so it would be normalised twice; "
@@ -64,7 +64,7 @@ def wrap(
         ports.height,
         ports.width,
         expected.shape[1],
-        precision=_FLOATS[ports.element],
+        precision=FLOATS[ports.element],
         training_data=training_data,
         terms=terms,
     )
@@ -88,37 +88,6 @@ def wrap(
         f"{source}: its vectors change, or it fails, with another batch size; export it again in "
         f"evaluation mode with a dynamic batch axis ({reason})"
     )
-
-
-def _find_ports(
-    model: onnx.ModelProto, source: object, size: tuple[int, int] | None, tensor: str | None
-) -> Ports:
-    weights = {each.name for each in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in weights]
-    if len(inputs) != 1:
-        names = [each.name for each in inputs]
-        raise ModelError(f"{source}: its inputs are {names}; it must take pictures alone")
-    outputs = [each.name for each in model.graph.output]
-    if tensor not in outputs and (tensor is not None or len(outputs) != 1):
-        raise InputError(f"{source}: its outputs are {outputs}; name the vectors' with --tensor")
-    kind = inputs[0].type.tensor_type
-    shape = [each.dim_value if each.dim_value > 0 else None for each in kind.shape.dim]
-    if kind.elem_type not in _FLOATS or len(shape) != 4 or not {3, None} & {shape[1], shape[3]}:
-        raise ModelError(
-            f"{source}: it takes {onnx.helper.printable_type(inputs[0].type)} {shape}; it must "
-            "take floats as (N, 3, height, width) or (N, height, width, 3)"
-        )
-    planar = shape[3] != 3
-    own = shape[2:] if planar else shape[1:3]
-    height, width = size or own
-    if height is None or width is None:
-        raise InputError(f"{source}: it takes any size; give --size, such as 256x128, as trained")
-    if own[0] not in (None, height) or own[1] not in (None, width):
-        raise InputError(f"{source}: its height and width are {own}, not {size}; leave --size out")
-    if min(height, width) < 1 or max(height, width) > _core.MAX_CROP_SIDE:
-        raise InputError(f"size is {height}x{width}; each side must be 1 to {_core.MAX_CROP_SIDE}")
-    output = tensor or outputs[0]
-    return Ports(inputs[0].name, output, kind.elem_type, shape[0], planar, height, width)
 
 
 def _subtracts_mean(model: onnx.ModelProto, ports: Ports) -> bool:

@@ -22,7 +22,7 @@ from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import locate
 from reidsdk.progress import Progress
 
 BackendName: TypeAlias = Literal["onnxruntime", "tensorrt"]
@@ -48,7 +48,8 @@ class FileVectors:
 class Embedder:
     """Turns pictures of people into unit vectors. Any number of threads may share one.
 
-    `model` is an `.onnx` model, an `.engine` file, or None for the starter model. `device` is
+    `model` is an `.onnx` model, an `.engine` file, or a name: "starter" (the default), "market",
+    or "intel-0277", which is downloaded on first use. `device` is
     "cpu", "cuda" or "cuda:N"; left out, a model runs on the CPU and an engine on the first GPU.
     `backend` is left out to go by the file. `threads` defaults to every usable core.
     """
@@ -65,8 +66,8 @@ class Embedder:
         if threads is not None and not (isinstance(threads, Integral) and 0 < threads <= 1024):
             raise InputError(f"threads is {threads!r}; give 1 to 1024, or None for every core")
         if not isinstance(model, str | os.PathLike | None):
-            raise InputError(f"model is {type(model).__name__}; give the path of a model file")
-        self.path = STARTER if model is None else Path(model)
+            raise InputError(f"model is {type(model).__name__}; give a name or a file's path")
+        self.path = locate(model)
         self.backend, gpu = _choose(self.path, device, backend)
         self.device = "cpu" if gpu is None else f"cuda:{gpu}"
         self.threads = None if threads is None else int(threads)

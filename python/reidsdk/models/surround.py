@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import InputError
+from reidsdk import _core
+from reidsdk.errors import InputError, ModelError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.models.onnx_package import onnx, opset_of
+
+FLOATS: dict[int, str] = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,38 @@ class Ports:
     planar: bool
     height: int
     width: int
+
+
+def find_ports(
+    model: onnx.ModelProto, source: object, size: tuple[int, int] | None, tensor: str | None
+) -> Ports:
+    """Raises unless the graph takes pictures alone, of a known size, and has a known output."""
+    weights = {each.name for each in model.graph.initializer}
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    if len(inputs) != 1:
+        names = [each.name for each in inputs]
+        raise ModelError(f"{source}: its inputs are {names}; it must take pictures alone")
+    outputs = [each.name for each in model.graph.output]
+    if tensor not in outputs and (tensor is not None or len(outputs) != 1):
+        raise InputError(f"{source}: its outputs are {outputs}; name the vectors' with --tensor")
+    kind = inputs[0].type.tensor_type
+    shape = [each.dim_value if each.dim_value > 0 else None for each in kind.shape.dim]
+    if kind.elem_type not in FLOATS or len(shape) != 4 or not {3, None} & {shape[1], shape[3]}:
+        raise ModelError(
+            f"{source}: it takes {onnx.helper.printable_type(inputs[0].type)} {shape}; it must "
+            "take floats as (N, 3, height, width) or (N, height, width, 3)"
+        )
+    planar = shape[3] != 3
+    own = shape[2:] if planar else shape[1:3]
+    height, width = size or own
+    if height is None or width is None:
+        raise InputError(f"{source}: it takes any size; give --size, such as 256x128, as trained")
+    if own[0] not in (None, height) or own[1] not in (None, width):
+        raise InputError(f"{source}: its height and width are {own}, not {size}; leave --size out")
+    if min(height, width) < 1 or max(height, width) > _core.MAX_CROP_SIDE:
+        raise InputError(f"size is {height}x{width}; each side must be 1 to {_core.MAX_CROP_SIDE}")
+    output = tensor or outputs[0]
+    return Ports(inputs[0].name, output, kind.elem_type, shape[0], planar, height, width)
 
 
 def fingerprint(network: bytes, ports: Ports, declared: Preprocessing) -> str:

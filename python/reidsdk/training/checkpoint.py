@@ -18,7 +18,8 @@ from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
 from reidsdk.formats import check_version
 from reidsdk.models.card import ModelCard
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.onnx_file import read_card
+from reidsdk.models.named import is_name, locate
 from reidsdk.models.onnx_package import load_model
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture
@@ -64,8 +65,8 @@ class Checkpoint:
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Checkpoint":
-        """Reads `"starter"`, a run's folder, a checkpoint, or an FP32 model that `export` wrote."""
-        path = STARTER if source == "starter" else Path(source)
+        """Reads a named model, a run's folder, a checkpoint, or an FP32 model that `export` wrote."""
+        path = locate(source) if is_name(source) else Path(source)
         if path.is_dir():
             path = path / MODEL_FILE
         tensors, values = _read_onnx(path) if path.suffix.lower() == ".onnx" else read_tensors(path)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reidsdk.embedding import Embedder
+from reidsdk.models.named import is_name
 from reidsdk.training.checkpoint import Checkpoint, Provenance, fingerprint
 from reidsdk.training.objective import mixed_precision
 from reidsdk.training.pictures import NOBODY, Batch
@@ -35,7 +36,7 @@ class Teacher:
     def open(cls, model: str | os.PathLike[str], device: torch.device) -> "Teacher":
         """A run's folder or checkpoint, or any model that `Embedder` opens."""
         path = Path(model)
-        if path.suffix.lower() == ".safetensors" or path.is_dir():
+        if path.suffix.lower() == ".safetensors" or (path.is_dir() and not is_name(model)):
             return cls.of(Checkpoint.load(model), device)
         on_gpu = str(device) if device.type == "cuda" else None
         embedder = Embedder(model, on_gpu, threads=torch.get_num_threads())
@@ -43,7 +44,7 @@ class Teacher:
 
         def run(pixels: Tensor) -> Tensor:
             crops = pixels.round().byte().permute(0, 2, 3, 1).cpu().numpy()
-            return torch.from_numpy(embedder.embed_crops(crops)).to(device)
+            return torch.from_numpy(embedder.embed_crops(crops, color="rgb")).to(device)
 
         size = card.height, card.width
         return cls(run, size, card.dimension, card.fingerprint, Provenance.of(card))

@@ -18,6 +18,7 @@ from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
 from reidsdk.evaluation.scoring import Trial
 from reidsdk.progress import Progress
+from reidsdk.models.named import MODELS
 from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
 from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
 from reidsdk.training.network import DualPyramidNetwork
@@ -91,7 +92,7 @@ def train(
     mixture = Mixture.read(sources, chosen.recipe.seed, taught=teacher is not None)
     with joined(device) as processes:
         watcher = watcher if watcher and processes.rank == 0 else Watcher()
-        first_trained = teacher in PRESETS and teacher not in ("starter", "market")
+        first_trained = teacher in PRESETS and teacher not in MODELS
         follow = None
         if teacher is not None and not first_trained:
             follow = Teacher.open(teacher, processes.device)
