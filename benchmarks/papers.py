@@ -105,7 +105,7 @@ class Experiments:
         return checkpoint
 
     def on_market(self, preset: str) -> Scores | None:
-        teacher = self.runs / "paper" if preset == "starter" else None
+        teacher = self.runs / "paper" if preset == "market" else None
         found = self.trained(self.market, preset, preset, teacher=teacher, compiled=self.compiled)
         return found and market_scores(trial_of(found.network, read_dataset(self.market)))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from reidsdk.datasets import Crop, Dataset, read_dataset
 from reidsdk.embedding import find_images
 from reidsdk.training import Source, Watcher, train
-from reidsdk.training.trainer import trial_of
+from reidsdk.training.tuning import trial_of
 
 
 def cuhk03(data, split, kinds=("detected", "labeled")):

@@ -21,5 +21,3 @@ def progress_bar(description: str) -> Iterator[Progress]:
     with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-

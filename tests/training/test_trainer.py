@@ -26,7 +26,7 @@ from reidsdk.training import (
     train,
 )
 from reidsdk.training.checkpoint import weights_of
-from reidsdk.training.trainer import trial_of
+from reidsdk.training.tuning import trial_of
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import none_if_starter
 
 
 def command(
@@ -38,9 +37,9 @@ def command(
 ) -> None:
     """Build a TensorRT engine from a model, at the model's own precision."""
     from reidsdk.deploy.engine import build_engine
-    from reidsdk.models.onnx_file import STARTER
+    from reidsdk.models.named import locate
 
-    model = none_if_starter(model) or STARTER
+    model = locate(model)
     output = output or Path(model.stem + (".plan" if bare else ".engine"))
     with progress_bar("Building") as progress:
         header = build_engine(

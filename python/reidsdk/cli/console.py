@@ -1,9 +1,7 @@
 """What every command prints with: results on standard output, all else on standard error."""
 
 import json
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer

@@ -44,12 +44,13 @@ def command(
 ) -> None:
     """Write a trained network as one ONNX file with its card, checked against PyTorch."""
     from reidsdk.deploy.precision import DEFAULT_MAX_LOSS, check_request, convert
-    from reidsdk.models.onnx_file import STARTER, read_card
+    from reidsdk.models.named import is_name, locate
+    from reidsdk.models.onnx_file import read_card
 
     check_request(precision, target, crops)
     if output.suffix.lower() != ".onnx":
         raise InputError(f"the output is {output}; give a name that ends in .onnx")
-    model = STARTER if source == "starter" else Path(source)
+    model = locate(source) if is_name(source) else Path(source)
     if output.resolve() == model.resolve():
         raise InputError(f"the output is {output}, the source itself; give another name")
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json, print_table
-from reidsdk.cli.options import none_if_starter
 from reidsdk.errors import DeviceError, InputError
+from reidsdk.models.named import is_name, locate
 
 _PACKAGES = (
     *("reidsdk", "numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "onnx", "torch"),
@@ -57,11 +57,11 @@ def _installation() -> dict[str, dict[str, Any]]:
 
 def _describe(path: Path) -> dict[str, dict[str, Any]]:
     from reidsdk.models.engine_file import is_engine, read_engine
-    from reidsdk.models.onnx_file import STARTER, read_card, refuse_checkpoint
+    from reidsdk.models.onnx_file import read_card, refuse_checkpoint
 
     if not path.exists():
-        if none_if_starter(path) is None:
-            return _describe(STARTER)
+        if is_name(path):
+            return _describe(locate(path))
         raise InputError(f"{path}: no such file or folder")
     refuse_checkpoint(path)
     suffix = path.suffix.lower()

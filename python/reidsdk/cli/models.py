@@ -23,11 +23,15 @@ def command(
     for model in models:
         scores = model.card.accuracy if model.card else {}
         print(f"{model.name}: {model.purpose}")
-        print(f"  here      {model.path if model.is_here() else 'no; it is downloaded on first use'}")
+        print(
+            f"  here      {model.path if model.is_here() else 'no; it is downloaded on first use'}"
+        )
         if "unseen_rank1" in scores:
             print(
                 f"  accuracy  Rank-1 {scores['unseen_rank1']:.1%} on unseen cameras; on Market-1501, "
                 f"Rank-1 {scores['rank1']:.1%} and mAP {scores['mean_ap']:.1%}"
             )
-        print(f"  speed     {model.speed} {'crops' if model.card else 'frames'} a second on two cores")
+        print(
+            f"  speed     {model.speed} {'crops' if model.card else 'frames'} a second on two cores"
+        )
         print(f"  terms     {model.terms}\n")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.options import exit_if_unreadable, none_if_starter, unreadable_as_json
+from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
 
 
 def command(
@@ -27,9 +27,9 @@ def command(
 ) -> None:
     """Check each back end and core on this machine against the CPU, from pixels to ranking."""
     from reidsdk.deploy.verify import verify
-    from reidsdk.models.onnx_file import STARTER
+    from reidsdk.models.named import locate
 
-    checked = none_if_starter(path) or STARTER
+    checked = locate(path)
     checks = []
     unreadable: dict[Path, str] = {}
     for check in verify(

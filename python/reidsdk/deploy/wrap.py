@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk import _core
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
 from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
@@ -19,11 +18,17 @@ from reidsdk.files import replacing
 from reidsdk.models.card import INPUT_NAME, METADATA_KEY, ModelCard
 from reidsdk.models.onnx_package import OPSET, load_model, onnx, opset_of, with_card
 from reidsdk.models.openvino import read_ir
-from reidsdk.models.surround import FLOATS, find_ports, PROJECTS, Ports, Preprocessing, fingerprint, surround
+from reidsdk.models.surround import (
+    FLOATS,
+    PROJECTS,
+    Ports,
+    Preprocessing,
+    find_ports,
+    fingerprint,
+    surround,
+)
 
 __all__ = ["PROJECTS", "Preprocessing", "wrap"]
-
-
 
 
 def wrap(

@@ -18,8 +18,8 @@ from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
 from reidsdk.formats import check_version
 from reidsdk.models.card import ModelCard
-from reidsdk.models.onnx_file import read_card
 from reidsdk.models.named import is_name, locate
+from reidsdk.models.onnx_file import read_card
 from reidsdk.models.onnx_package import load_model
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture

@@ -17,8 +17,8 @@ from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
 from reidsdk.evaluation.scoring import Trial
-from reidsdk.progress import Progress
 from reidsdk.models.named import MODELS
+from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
 from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
 from reidsdk.training.network import DualPyramidNetwork
