@@ -22,7 +22,7 @@ def test_it_finds_the_people_of_a_site_of_any_size(count, tracked):
     assert found.people.tolist() == people.tolist()
 
 
-@pytest.mark.parametrize("count", [1, 2, 5])
+@pytest.mark.parametrize("count", [1, 2, 5, 300])
 @pytest.mark.parametrize("copies", [1, 3])
 def test_one_camera_where_everybody_is_different(count, copies):
     vectors = site_of(count, cameras=1, crops=1, cast=0.4)[0]

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from reidsdk.errors import InputError
 from reidsdk.labels import as_name, as_seconds, listed
 from reidsdk.ranking.arrays import as_array, as_storable, host_vectors
-from reidsdk.ranking.linkage import Floats, Rows
+from reidsdk.ranking.linkage import Floats, Rows, numbered
 
 MAX_AT_ONCE = 20_000_000
 """Pairs of tracks seen at once: a million tracks with 40 people in view, say."""
@@ -40,8 +40,7 @@ def track_codes(tracks: object, camera: Rows) -> Rows:
     if None in names:
         loose = np.flatnonzero(track == names.index(None))
         keys[loose] = -1 - loose
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[codes]
+    return numbered(keys)
 
 
 def pool(rows: Floats, track: Rows) -> tuple[Floats, Rows]:
@@ -68,9 +67,9 @@ def spread(count: int, most: int) -> Rows:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def as_spans(spans: ArrayLike, count: int) -> NDArray[np.float64]:
+def as_spans(spans: ArrayLike | None, count: int) -> NDArray[np.float64]:
     """(count, 2) starts and ends in seconds. NaN, from NaN or None, means not known."""
-    given = as_array(spans, "spans")
+    given = np.full((count, 2), np.nan) if spans is None else as_array(spans, "spans")
     if given.shape != (count, 2) and (count or given.size):
         raise InputError(
             f"spans have shape {given.shape}; give a (start, end) for each of the {count:,} rows"

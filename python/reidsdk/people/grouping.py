@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.calibration.clusters import LOWEST, find_people
 from reidsdk.calibration.sightings import (
     as_spans,
     camera_codes,
@@ -16,11 +17,7 @@ from reidsdk.calibration.sightings import (
 from reidsdk.calibration.site import estimate_casts, remove_casts
 from reidsdk.labels import Names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
-from reidsdk.people.cut import LOWEST, choose_threshold
-from reidsdk.ranking.linkage import Rows, link
-
-# A merge is doubtful if it clears the threshold by less than this.
-_DOUBT = 0.08
+from reidsdk.ranking.linkage import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +63,11 @@ def group(
     rows = unit_rows(vectors, None if embedder is None else card_of(embedder).dimension)
     camera = camera_codes(cameras, len(rows))[1]
     track = track_codes(tracks, camera)
-    apart = None if spans is None else seen_at_once(as_spans(spans, len(rows)), camera, track)
+    apart = seen_at_once(as_spans(spans, len(rows)), camera, track)
     if not len(rows):
         return Grouping(track, 0, LOWEST if least is None else least, np.empty(0, np.bool_))
     rows, first = pool(rows, track)
     rows = remove_casts(rows, estimate_casts(rows, camera[first], threads)[0], camera[first])
-    tree = link(rows, LOWEST if least is None else least, apart, threads)
-    if least is None:
-        least = choose_threshold(rows, tree)
-    people = tree.cut(least)
-    doubtful = _outside_largest_part(people, tree.cut(least + _DOUBT))
-    return Grouping(people[track], int(people.max()) + 1, least, doubtful[track])
-
-
-def _outside_largest_part(people: Rows, parts: Rows) -> NDArray[np.bool_]:
-    order = np.lexsort((parts, -np.bincount(parts)[parts], people))
-    largest = parts[order[np.unique(people[order], return_index=True)[1]]]
-    outside: NDArray[np.bool_] = parts != largest[people]
-    return outside
+    found = find_people(rows, apart, least, threads)
+    count = int(found.people.max()) + 1
+    return Grouping(found.people[track], count, found.threshold, found.doubtful[track])

@@ -43,8 +43,13 @@ class Tree:
         root = np.where(self.height >= threshold, self.parent, np.arange(len(self.parent)))
         while not np.array_equal(above := root[root], root):
             root = above
-        _, first, cluster = np.unique(root, return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(first))[cluster]
+        return numbered(root)
+
+
+def numbered(labels: Rows) -> Rows:
+    """`labels` renumbered from 0, in the order in which each first occurs."""
+    _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes]
 
 
 def link(

@@ -1,0 +1,104 @@
+"""Which unlabelled tracks are one person: a tree of merges, and where to cut it.
+
+No one cosine suits every site. The more people there are, the closer each one's nearest
+look-alike, and the poorer the pictures, the weaker a person's own links. So a cut is judged by its
+own clusters, and the lowest is taken that is at least
+
+    _BASE + _STRANGERS * (median cosine of a cluster with its second nearest)
+          + _OWN * (median of a cluster's weakest merge)
+          + _RARITY * log(clusters / clusters of several rows)
+
+The second nearest is a stranger even if the cut has parted a person in two. The last term raises
+the cut where hardly anybody comes back, so that the few merges there are mostly look-alikes. The
+weights were fitted on training sets alone, as sites of 1 to 600 people: see docs/people.md.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.calibration.sightings import spread, sums
+from reidsdk.ranking import Index
+from reidsdk.ranking.linkage import Floats, Rows, Tree, link, numbered
+
+LOWEST, _HIGHEST = 0.2, 0.85
+_BASE, _STRANGERS, _OWN, _RARITY = 0.075, 0.44, 0.36, 0.056
+_SAMPLE = 256
+_STEP = 0.02
+_SETTLED = 0.003
+# A cluster of at most this share of the usual size is more often someone's poor crops than a new
+# person. It joins a full-sized one that it misses by no more than the allowance.
+_STRAY_SIZE, _STRAY_ALLOWANCE = 0.25, 0.06
+# A merge is doubtful if it clears the threshold by less than this.
+_DOUBT = 0.08
+
+
+class Clusters(NamedTuple):
+    """Each row's person from 0, the threshold, and the rows that only just joined theirs."""
+
+    people: Rows
+    threshold: float
+    doubtful: NDArray[np.bool_]
+
+
+def find_people(
+    rows: Floats, apart: Rows, threshold: float | None, threads: int | None
+) -> Clusters:
+    """Clusters unit `rows` that have no casts. `apart` lists (2, P) rows that are two people."""
+    tree = link(rows, LOWEST if threshold is None else threshold, apart, threads)
+    if threshold is None:
+        threshold = LOWEST
+        while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
+            threshold += min(short, _STEP + short / 2)
+        threshold = round(threshold, 3)
+    people = _with_strays(rows, tree.cut(threshold), threshold - _STRAY_ALLOWANCE, apart, threads)
+    parts = tree.cut(threshold + _DOUBT)
+    order = np.lexsort((parts, -np.bincount(parts)[parts], people))
+    largest = parts[order[np.unique(people[order], return_index=True)[1]]]
+    return Clusters(people, threshold, parts != largest[people])
+
+
+def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
+    cluster = tree.cut(threshold)
+    sizes, means = _means(rows, cluster)
+    strangers = 0.0
+    if len(means) > 1:
+        some = spread(len(means), _SAMPLE)
+        scores = means[some] @ means.T
+        scores[np.arange(len(some)), some] = -1
+        place = -min(2, len(means) - 1)
+        strangers = min(threshold, np.median(np.partition(scores, place)[:, place]))
+    merged, several = tree.height >= threshold, sizes > 1
+    weakest = np.ones(len(sizes), np.float32)
+    np.minimum.at(weakest, cluster[merged], tree.height[merged])
+    if not several.any():
+        return threshold
+    rarity = math.log((len(sizes) + 1) / (np.count_nonzero(several) + 1))
+    own = np.median(weakest[several])
+    return min(_HIGHEST, float(_BASE + _STRANGERS * strangers + _OWN * own + _RARITY * rarity))
+
+
+def _with_strays(
+    rows: Floats, cluster: Rows, least: float, apart: Rows, threads: int | None
+) -> Rows:
+    sizes, means = _means(rows, cluster)
+    small = sizes <= _STRAY_SIZE * np.quantile(sizes, 0.75)
+    if not small.any():
+        return cluster
+    strays, full = np.flatnonzero(small), np.flatnonzero(~small)
+    nearest = full[Index(means[full], threads=threads).search(means[strays], 1).indices[:, 0]]
+    near = np.einsum("ij,ij->i", means[strays], means[nearest]) >= least
+    target = np.arange(len(sizes))
+    target[strays[near]] = nearest[near]
+    pairs = cluster[apart]
+    clashing = pairs[:, target[pairs[0]] == target[pairs[1]]]
+    target[clashing] = clashing
+    return numbered(target[cluster])
+
+
+def _means(rows: Floats, cluster: Rows) -> tuple[Rows, Floats]:
+    sizes, means = np.bincount(cluster), sums(rows, cluster)
+    means /= sizes[:, None].astype(np.float32)
+    return sizes, means
