@@ -25,8 +25,8 @@ from reidsdk.ranking import END, Mahalanobis, Rerank
 from reidsdk.training import Checkpoint, DualPyramidNetwork, Watcher, choose_end, train
 from reidsdk.training.presets import ABLATIONS
 from reidsdk.training.processes import choose_device
-from reidsdk.training.trainer import trained_part, trial_of
-from reidsdk.training.tuning import fit_metric
+from reidsdk.training.sources import trained_part
+from reidsdk.training.tuning import fit_metric, trial_of
 
 SPLITS = (0, 1, 2)
 HELD_OUT = 0.115  # 100 of CUHK01's 871 training people, as many as are tested
@@ -118,7 +118,7 @@ class Experiments:
         return {"cosine": [scores["rank1"], np.nan, np.nan, np.nan, scores["mean_ap"]]}
 
     def untouched(self, seed: int) -> Scores:
-        network = Checkpoint.load(self.runs / "starter").network.to(choose_device(None))
+        network = Checkpoint.load(self.runs / "market").network.to(choose_device(None))
         return {"cosine": figures(trial_of(network, read_dataset(self.cuhk01, seed=seed)))}
 
     def on_cuhk01(self, name: str, seed: int) -> Scores | None:
@@ -129,7 +129,7 @@ class Experiments:
             None if tuned else name,
             f"seed={seed}",
             f"held_out={HELD_OUT}",
-            start=self.runs / "starter" if tuned else "imagenet",
+            start=self.runs / "market" if tuned else "imagenet",
         )
         return found and cuhk01_scores(found.network, read_dataset(self.cuhk01, seed=seed), seed)
 
@@ -137,7 +137,7 @@ class Experiments:
         """In an order in which each finds the runs that it starts from. `.N` marks a split."""
         return {
             "paper": partial(self.on_market, "paper"),
-            "starter": partial(self.on_market, "starter"),
+            "market": partial(self.on_market, "market"),
             **{f"untouched.{seed}": partial(self.untouched, seed) for seed in SPLITS},
             **{
                 f"{name}.{seed}": partial(self.on_cuhk01, name, seed)

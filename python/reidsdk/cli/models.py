@@ -6,6 +6,8 @@ import typer
 
 from reidsdk.cli.console import JsonFlag, print_json
 
+_SCORES = {"unseen_rank1": "Rank-1 on unseen cameras", "rank1": "on Market-1501", "mean_ap": "mAP"}
+
 
 def command(
     names: Annotated[
@@ -16,22 +18,19 @@ def command(
     """List the models that have names: their terms, accuracy and speed, and which are here."""
     from reidsdk.models.named import list_models
 
-    models = list_models(names or ())
+    models = [model.summary() for model in list_models(names or ())]
     if as_json:
-        print_json({"models": [model.summary() for model in models]})
+        print_json({"models": models})
         return
     for model in models:
-        scores = model.card.accuracy if model.card else {}
-        print(f"{model.name}: {model.purpose}")
-        print(
-            f"  here      {model.path if model.is_here() else 'no; it is downloaded on first use'}"
+        scores = ", ".join(
+            f"{title} {model['accuracy'][key]:.1%}"
+            for key, title in _SCORES.items()
+            if key in model["accuracy"]
         )
-        if "unseen_rank1" in scores:
-            print(
-                f"  accuracy  Rank-1 {scores['unseen_rank1']:.1%} on unseen cameras; on Market-1501, "
-                f"Rank-1 {scores['rank1']:.1%} and mAP {scores['mean_ap']:.1%}"
-            )
-        print(
-            f"  speed     {model.speed} {'crops' if model.card else 'frames'} a second on two cores"
-        )
-        print(f"  terms     {model.terms}\n")
+        print(f"{model['name']}: {model['purpose']}")
+        print(f"  here      {model['path'] if model['here'] else 'no; first use downloads it'}")
+        if scores:
+            print(f"  accuracy  {scores}")
+        print(f"  speed     {model['speed']} pictures a second on two cores")
+        print(f"  terms     {model['terms']}\n")

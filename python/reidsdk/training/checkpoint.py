@@ -21,6 +21,7 @@ from reidsdk.models.card import ModelCard
 from reidsdk.models.named import is_name, locate
 from reidsdk.models.onnx_file import read_card
 from reidsdk.models.onnx_package import load_model
+from reidsdk.models.picture_set import PictureSet
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture
 
@@ -34,7 +35,8 @@ class Provenance:
     """What a network has learnt from and what it scored, for its model card.
 
     `end` holds the settings for `END` that did best on held-out people. `source`, `seed` and
-    `held_out` let export find the training pictures again. Those four stay out of the card.
+    `held_out` let export find the training pictures again. `unscored` says why a split has no
+    score. Those five stay out of the card.
     """
 
     training_data: str = ""
@@ -44,11 +46,13 @@ class Provenance:
     source: str | None = None
     seed: int = 0
     held_out: float = 0.0
+    trained_on: PictureSet = field(default_factory=PictureSet)
+    unscored: str = ""
 
     @classmethod
     def of(cls, card: ModelCard) -> "Provenance":
         """What a model's card says of the same things."""
-        return cls(card.training_data, card.terms, card.accuracy)
+        return cls(card.training_data, card.terms, card.accuracy, trained_on=card.trained_on)
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,21 @@ class Checkpoint:
     network: DualPyramidNetwork
     provenance: Provenance = field(default_factory=Provenance)
 
+    def card(self, name: str = "") -> ModelCard:
+        """The card of the model that export makes of it."""
+        network, told = self.network, self.provenance
+        return ModelCard(
+            name,
+            fingerprint(network),
+            network.architecture.height,
+            network.architecture.width,
+            network.dimension,
+            training_data=told.training_data,
+            terms=told.terms,
+            accuracy=told.accuracy,
+            trained_on=told.trained_on,
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file."""
         values = describe(self.network) | {"provenance": asdict(self.provenance)}
@@ -65,7 +84,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, source: str | os.PathLike[str]) -> "Checkpoint":
-        """Reads a named model, a run's folder, a checkpoint, or an FP32 model that `export` wrote."""
+        """Reads a named model, a run's folder, a checkpoint, or an exported FP32 model."""
         path = locate(source) if is_name(source) else Path(source)
         if path.is_dir():
             path = path / MODEL_FILE
@@ -75,7 +94,8 @@ class Checkpoint:
         try:
             with torch.random.fork_rng([]):
                 network = DualPyramidNetwork(Architecture(**values["architecture"]))
-            provenance = Provenance(**values["provenance"])
+            seen = PictureSet(**values["provenance"].pop("trained_on", {}))
+            provenance = Provenance(**values["provenance"], trained_on=seen)
             network.load_state_dict({name: tensors[name] for name in weights_of(network)})
         except (InputError, KeyError, RuntimeError, TypeError) as error:
             reason = f"{type(error).__name__}: {error}".partition("\n")[0]

@@ -149,8 +149,8 @@ class Loop:
         if len(self._aside):
             terms["validation"] = self._validation_loss(self._aside)
             if all(terms["validation"] < epoch["validation"] for epoch in self.curves):
-                weights = self._objective.network.state_dict()
-                self._best = {name: tensor.clone() for name, tensor in weights.items()}
+                kept = self._objective.network.state_dict()
+                self._best = {name: tensor.clone() for name, tensor in kept.items()}
         seconds = time.monotonic() - started
         speed = {"seconds": seconds, "pictures_per_second": steps * order[0].size / seconds}
         return {"epoch": number + 1, **terms, "learning_rate": rate, **speed}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reidsdk.datasets import Crop, Dataset, hold_out, read_dataset
 from reidsdk.datasets.dataset import JUNK
-from reidsdk.errors import DatasetError, InputError
+from reidsdk.errors import DatasetError, InputError, UnlabelledError
 from reidsdk.folders import find_images
 
 _RESEARCH_ONLY = ("Market-1501", "DukeMTMC-reID", "MSMT17", "CUHK01")
@@ -51,7 +51,8 @@ class Mixture:
         for number, (source, dataset) in enumerate(zip(sources, sets, strict=True)):
             name = source.name or dataset.name
             terms = f"{name} is for research use only" if name in _RESEARCH_ONLY else ""
-            named.append(replace(source, name=name, terms=source.terms or terms))
+            labelled = dataset.train[0].person != JUNK
+            named.append(replace(source, labelled=labelled, name=name, terms=source.terms or terms))
             for crop in dataset.train:
                 apart = number and crop.person != JUNK
                 train.append(replace(crop, person=f"{number}/{crop.person}") if apart else crop)
@@ -66,13 +67,15 @@ class Mixture:
 
 
 def _read(source: Source, seed: int, taught: bool) -> Dataset:
-    if source.labelled:
+    try:
+        if not source.labelled:
+            raise UnlabelledError(f"{source.path}: pictures with no labels need --teacher")
         dataset = read_dataset(source.path, seed=seed)
-    elif taught:
+    except UnlabelledError:
+        if not (taught and Path(source.path).is_dir()):
+            raise
         crops = tuple(Crop(path, JUNK) for path in find_images(source.path))
         dataset = Dataset(Path(source.path).resolve().name, crops)
-    else:
-        raise InputError(f"{source.path}: pictures with no labels need a teacher; give --teacher")
     if not dataset.train:
         raise DatasetError(f"{source.path}: holds no pictures to train on")
     return dataset

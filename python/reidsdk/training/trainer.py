@@ -5,32 +5,34 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
+from reidsdk.calibration.trained import remember_pictures
 from reidsdk.datasets import Audit, Dataset, audit
 from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
-from reidsdk.evaluation.scoring import Trial
 from reidsdk.models.named import MODELS
 from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
 from reidsdk.training.loop import STATE_FILE, Epoch, Loop, State
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.objective import Objective
-from reidsdk.training.pictures import Pictures, embed_crops
+from reidsdk.training.pictures import Pictures
 from reidsdk.training.presets import DISTILLING, FINE_TUNING, PRESETS, preset_named
 from reidsdk.training.processes import Processes, joined, seed
 from reidsdk.training.settings import Preset, Recipe
 from reidsdk.training.sources import Mixture, Source, content_of, trained_part
 from reidsdk.training.start import check_fits, check_sound, take_over
 from reidsdk.training.teacher import Teacher
-from reidsdk.training.tuning import choose_end, fit_metric
+from reidsdk.training.tuning import scored
 
 Data: TypeAlias = str | os.PathLike[str] | Source
 
@@ -73,12 +75,16 @@ def train(
 ) -> Outcome:
     """Trains on `data` into `folder`, or resumes the run that is there.
 
-    `start` is "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune:
-    "starter", a run's folder, a checkpoint or an exported model. Without a `preset`, a trained
-    network gets the fine-tuning recipe, and a new one is "starter" with a teacher and
-    "starter-alone" without. `settings` are texts such as "epochs=20". `teacher` is a model to
-    follow, or the name of a preset to train first and follow.
+    `data` is a data set's folder or CSV file, a `Source`, or several of these. `start` is
+    "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune: a name such as
+    "starter", a run's folder, a checkpoint or an exported model. `teacher` is any of those models,
+    any other that `Embedder` opens, or the name of a preset to train first; with one, pictures need
+    no labels. Without a `preset`, a trained network gets the fine-tuning recipe, and a new one is
+    "starter" with a teacher and "starter-alone" without. `settings` are texts such as "epochs=20".
     `compiled` uses `torch.compile`. Times are in seconds.
+
+    Raises `DatasetError` or `InputError` for bad data or settings, and `ModelError` if `folder`
+    holds a run with other settings or pictures.
     """
     if not time_limit >= 0:
         raise InputError(f"the time limit is {time_limit}; give a time from 0 up")
@@ -112,14 +118,6 @@ def train(
         return Outcome(job.run(Path(folder), chosen, origin, follow), report)
 
 
-def trial_of(
-    network: DualPyramidNetwork, dataset: Dataset, progress: Progress | None = None
-) -> Trial:
-    """The data set's queries and gallery with the network's vectors, ready to score."""
-    vectors = embed_crops(network, dataset.query + dataset.gallery, progress)
-    return Trial(dataset, vectors[: len(dataset.query)], vectors[len(dataset.query) :])
-
-
 def _choose(preset: str | Preset | None, origin: str | Checkpoint, taught: bool) -> Preset:
     if preset is None and isinstance(origin, Checkpoint):
         return Preset(origin.network.architecture, DISTILLING if taught else FINE_TUNING)
@@ -148,8 +146,9 @@ class _Job:
         people = len({crop.person for crop in part.train} - {JUNK})
         if people < 2 and not teacher:
             raise DatasetError(
-                f"{self.mixture.sources[0].path}: training needs two people or more, and it has {people} to train "
-                "on; give a folder with a subfolder for each person, or a CSV of path and person"
+                f"{self.mixture.sources[0].path}: training needs two people or more, and it has "
+                f"{people} to train on; give a folder with a subfolder for each person, or a CSV "
+                "of path and person"
             )
         first = processes.rank == 0
         run = _identity(preset, part, origin, teacher) | {"shares": self.mixture.shares}
@@ -186,7 +185,10 @@ class _Job:
         ]
         checkpoint = Checkpoint(network.eval(), self._provenance(recipe, taught))
         if first:
-            checkpoint = self._scored(checkpoint, part)
+            seen = remember_pictures([crop.path for crop in part.train])
+            seen = reduce(or_, (each.trained_on for each in taught), seen)
+            checkpoint = Checkpoint(network, replace(checkpoint.provenance, trained_on=seen))
+            checkpoint = scored(checkpoint, self.dataset, part, self.watcher.stage)
             checkpoint.save(folder / MODEL_FILE)
         return checkpoint
 
@@ -205,25 +207,6 @@ class _Job:
             seed=recipe.seed,
             held_out=recipe.held_out,
         )
-
-    def _scored(self, checkpoint: Checkpoint, part: Dataset) -> Checkpoint:
-        network, accuracy, end = checkpoint.network, {}, None
-        for prefix, split in (("", self.dataset), ("held_out_", part)):
-            if not (split.query and split.gallery):
-                continue
-            with self.watcher.stage("Scoring") as progress:
-                trial = trial_of(network, split, progress)
-            # A split that cannot be scored must not cost the user a trained network.
-            with suppress(InputError):
-                report = trial.score()
-                accuracy[f"{prefix}rank1"] = float(report.cmc[0])
-                accuracy[f"{prefix}mean_ap"] = report.mean_ap
-                if split is part:
-                    with self.watcher.stage("Choosing END's settings") as progress:
-                        best = choose_end(trial, fit_metric(network, part.train), progress)
-                    accuracy["held_out_end_mean_ap"] = trial.score(best).mean_ap
-                    end = {"t": best.t, "m": best.m, "c": best.c, "end_weight": best.end_weight}
-        return Checkpoint(network, replace(checkpoint.provenance, accuracy=accuracy, end=end))
 
 
 def _identity(

@@ -1,17 +1,21 @@
-"""Choosing END's settings, which its paper does not give, on people who were not trained on."""
+"""Scoring a trained network, and choosing END's settings, on people who were not trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
-from reidsdk.datasets import Crop
+from reidsdk.calibration.trained import trained_people
+from reidsdk.datasets import Crop, Dataset
 from reidsdk.datasets.dataset import JUNK
 from reidsdk.datasets.splits import shuffled
-from reidsdk.evaluation.scoring import Trial
+from reidsdk.errors import InputError
+from reidsdk.evaluation.scoring import Trial, too_few_people
 from reidsdk.progress import Progress
 from reidsdk.ranking import END, Mahalanobis
+from reidsdk.training.checkpoint import Checkpoint
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import embed_crops
 
@@ -22,6 +26,54 @@ _NEIGHBOURHOODS = [
 ]
 _WEIGHTS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 _METRIC_CROPS = 20_000
+
+
+def trial_of(
+    network: DualPyramidNetwork, dataset: Dataset, progress: Progress | None = None
+) -> Trial:
+    """The data set's queries and gallery with the network's vectors, ready to score."""
+    vectors = embed_crops(network, dataset.query + dataset.gallery, progress)
+    return Trial(dataset, vectors[: len(dataset.query)], vectors[len(dataset.query) :])
+
+
+def scored(
+    checkpoint: Checkpoint,
+    dataset: Dataset,
+    part: Dataset,
+    stage: Callable[[str], AbstractContextManager[Progress | None]],
+) -> Checkpoint:
+    """The checkpoint with its scores on `dataset`'s test split and on `part`'s held-out people.
+
+    People whom this network or a forerunner has trained on are left out. A split that cannot then
+    be trusted gets a reason in place of a score, since it must not cost the user their network.
+    """
+    network, provenance = checkpoint.network, checkpoint.provenance
+    accuracy, end, reasons = {}, None, []
+    trained = {crop.person for crop in part.train}
+    for prefix, title, whole in (("", "test split", dataset), ("held_out_", "held out", part)):
+        if not (whole.query and whole.gallery):
+            continue
+        crops = whole.query + whole.gallery
+        known = trained | trained_people(checkpoint.card(), crops)
+        split = whole.without({crop.path for crop in crops if crop.person in known})
+        try:
+            if reason := too_few_people(split):
+                left_out = len(split.query) < len(whole.query)
+                raise InputError(reason + " (people who were trained on do not count)" * left_out)
+            with stage("Scoring") as progress:
+                trial = trial_of(network, split, progress)
+            report = trial.score()
+            accuracy[f"{prefix}rank1"] = float(report.cmc[0])
+            accuracy[f"{prefix}mean_ap"] = report.mean_ap
+            if whole is part:
+                with stage("Choosing END's settings") as progress:
+                    best = choose_end(trial, fit_metric(network, part.train), progress)
+                accuracy["held_out_end_mean_ap"] = trial.score(best).mean_ap
+                end = {"t": best.t, "m": best.m, "c": best.c, "end_weight": best.end_weight}
+        except InputError as error:
+            reasons.append(f"{title}: {error}")
+    told = replace(provenance, accuracy=accuracy, end=end, unscored="; ".join(reasons))
+    return Checkpoint(network, told)
 
 
 def fit_metric(
