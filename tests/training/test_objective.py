@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -6,9 +8,12 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from reidsdk.training import PRESETS, DualPyramidNetwork, Recipe
-from reidsdk.training.augment import augment, blend
+from reidsdk.training.augment import augment
+from reidsdk.training.depthwise import quicken_depthwise
+from reidsdk.training.muon import orthogonal
 from reidsdk.training.objective import Objective, batch_hard_triplet, ranking_divergence
 from reidsdk.training.pictures import epoch_order
+from reidsdk.training.strangers import invent
 
 
 @pytest.fixture(autouse=True)
@@ -69,10 +74,57 @@ def test_strong_augmentation_stays_within_the_range_of_pixels():
     assert pixels.min() >= 0 and pixels.max() <= 255.001
 
 
-def test_blending_leaves_the_labelled_crops_alone():
-    pixels = torch.rand(40, 3, 16, 8)
-    changed = (blend(pixels, 10) != pixels).flatten(1).any(1)
-    assert not changed[:30].any() and changed[30:].sum() >= 8
+@pytest.mark.parametrize(("recipe", "share"), [(Recipe(blend=0.25), 0.25), (Recipe(dye=0.3), 0.55)])
+def test_every_crop_that_is_made_a_stranger_loses_its_label(recipe, share):
+    pixels = 255 * torch.rand(400, 3, 32, 16)
+    made, strangers = invent(pixels.clone(), recipe)
+    changed = (made != pixels).flatten(1).any(1)
+    assert not changed[~strangers].any() and changed[strangers].float().mean() > 0.9
+    assert strangers.float().mean() == pytest.approx(share, abs=0.07)
+
+
+def test_crops_with_no_label_do_not_count_in_the_labelled_losses(tiny):
+    objective = Objective(DualPyramidNetwork(tiny.architecture), tiny.recipe, 3).eval()
+    features, people = torch.randn(8, 56), torch.tensor([0, 0, 1, 1, 2, -1, -1, -1])
+    vectors = functional.normalize(features)
+    for loss, rows in ((objective.identity, features), (batch_hard_triplet, vectors)):
+        torch.testing.assert_close(loss(rows, people), loss(rows[:5], people[:5]))
+    assert objective.identity(features[5:], people[5:]) == (0, 0)
+
+
+def test_shares_decide_how_often_each_source_is_seen():
+    origins = np.repeat([0, 1, 2], [900, 40, 60])
+    people = np.where(origins == 0, np.arange(1000) // 7, -1)
+    weights = np.array([0.2, 0.5, 0.3])[origins] / np.bincount(origins)[origins]
+    recipe = Recipe(batch_size=20, epoch_pictures=2000)
+    order = epoch_order(people, recipe, 1, np.random.default_rng(0), weights)
+    assert np.bincount(origins[order.ravel()]) == pytest.approx([400, 1000, 600], abs=8)
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (3, 50, 20)])
+def test_muons_step_has_the_directions_of_the_svd_and_even_lengths(shape):
+    matrices = torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    middle = left.mT @ orthogonal(matrices) @ right.mT
+    lengths = middle.diagonal(dim1=-2, dim2=-1)
+    assert lengths.min() > 0.6 and lengths.max() < 1.25
+    assert (middle - lengths.diag_embed()).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize(("size", "stride", "rows"), [(5, 1, 8), (5, 2, 9), (3, 2, 8), (7, 2, 12)])
+def test_the_quick_depthwise_gradients_are_pytorchs(size, stride, rows):
+    plain = torch.nn.Conv2d(16, 16, size, stride, size // 2, groups=16, bias=False)
+    quick = copy.deepcopy(plain)
+    quicken_depthwise(quick)
+    maps = torch.randn(2, 16, rows, 6, requires_grad=True)
+    results = quick(maps.bfloat16()), plain(maps)
+    assert "Convolve" in results[0].grad_fn.name()
+    slope = torch.randn_like(results[1])
+    ours, theirs = (
+        torch.autograd.grad(result.float(), (maps, layer.weight), slope)
+        for result, layer in zip(results, (quick, plain), strict=True)
+    )
+    torch.testing.assert_close(ours, theirs, atol=0.15, rtol=0.02)
 
 
 @settings(max_examples=50)

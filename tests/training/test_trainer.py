@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from reidsdk import END, Mahalanobis
+from reidsdk import END, Embedder, Mahalanobis
 from reidsdk.cli import main
 from reidsdk.datasets import Crop, Dataset, hold_out, read_dataset
-from reidsdk.errors import DatasetError, DeviceError, InputError, ModelError
+from reidsdk.deploy.export import export
+from reidsdk.errors import DatasetError, DeviceError, InputError, ModelError, UnlabelledError
 from reidsdk.evaluation.scoring import Trial
 from reidsdk.training import (
     PRESETS,
@@ -151,7 +153,8 @@ def test_fine_tuning_starts_from_the_starter_and_inherits_its_terms(go, tmp_path
     tuned, starter = go("run", *small, preset=None, start="starter"), Checkpoint.load("starter")
     change = (tuned.network.heads.weight - starter.network.heads.weight).abs().max()
     assert 0 < change < 1e-4
-    assert tuned.provenance.training_data == "Market-1501; gallery"
+    assert tuned.provenance.training_data == f"{starter.provenance.training_data}; gallery"
+    assert len(tuned.provenance.trained_on) == len(starter.provenance.trained_on) + 50
     assert "research" in tuned.provenance.terms
     assert curves(tmp_path / "run", "accuracy")[0] > 0.25  # chance is 0.1
     with pytest.raises(InputError, match="head_width is 8, but the model to start from has 64"):
@@ -229,5 +232,67 @@ def test_the_command_reports_bad_files_first_and_goes_on(people, run, tmp_path, 
         assert (stopped.value.code, result["finished"]) == (status, finished)
         assert printed.err.index("cut.jpg") < printed.err.index("007") < printed.err.index("epoch ")
     assert result["single_picture"] == ["007"]
-    assert 0 < result["accuracy"]["held_out_mean_ap"] <= 1
-    assert result["end"].keys() == {"t", "m", "c", "end_weight"}
+    assert (result["accuracy"], result["end"]) == ({}, None)
+    assert "too few" in result["unscored"] and "trained on do not count" in result["unscored"]
+
+
+def test_held_out_people_are_scored_only_when_there_are_enough(go, tmp_path):
+    random = np.random.default_rng(0)
+    for person in range(30):
+        (tmp_path / "site" / str(person)).mkdir(parents=True)
+        look = random.integers(200, size=(8, 4, 3))
+        for picture in range(3):
+            pixels = (look + random.integers(50, size=look.shape)).astype(np.uint8)
+            Image.fromarray(pixels).resize((32, 64)).save(tmp_path / f"site/{person}/{picture}.png")
+    few, enough = (
+        go(share, "epochs=1", f"held_out={share}", data=tmp_path / "site").provenance
+        for share in ("0.1", "0.7")
+    )
+    assert (few.accuracy, few.end) == ({}, None) and "3 people are too few" in few.unscored
+    assert 0 < enough.accuracy["held_out_mean_ap"] <= 1 and not enough.unscored
+    assert enough.end.keys() == {"t", "m", "c", "end_weight"}
+    assert len(enough.trained_on) == 27
+
+
+def test_other_pictures_under_the_same_names_are_another_run(go, people, tmp_path):
+    data = shutil.copytree(people, tmp_path / "site")
+    go("run", "epochs=1", data=data)
+    first, *_, last = sorted(data.rglob("*.jpg"))
+    shutil.copy(last, first)
+    with pytest.raises(ModelError, match=r"another run \(content"):
+        go("run", "epochs=1", data=data)
+
+
+def test_a_run_that_diverges_writes_no_model(go, tmp_path):
+    with pytest.raises(InputError, match="learning_rate below 1000"):
+        go("run", "learning_rate=1000")
+    assert not (tmp_path / "run" / "model.safetensors").exists()
+
+
+def test_a_student_learns_an_onnx_teachers_own_vectors_from_unlabelled_crops(
+    go, run, people, tmp_path
+):
+    export(run, tmp_path / "teacher.onnx", metric=False)
+    (tmp_path / "loose").mkdir()
+    for number, path in enumerate(paths := sorted(people.rglob("*.jpg"))):
+        shutil.copy(path, tmp_path / "loose" / f"crop{number}.jpg")
+    settings = ["vector_width=56", "standardise=true", "optimizer=muon", "reuse=2", "dye=0.1"]
+    options = {"data": tmp_path / "loose", "start": run, "teacher": tmp_path / "teacher.onnx"}
+    student = go("whole", *settings, **options)
+    export(student, tmp_path / "student.onnx")
+    ours, theirs = (Embedder(tmp_path / f"{n}.onnx").embed(paths) for n in ("student", "teacher"))
+    assert (ours * theirs).sum(1).mean() > 0.6
+    assert student.provenance.training_data == "gallery; loose"
+    assert same(Checkpoint.load(tmp_path / "student.onnx"), student)
+    assert same([go("cut", *settings, time_limit=0, **options) for _ in range(3)][-1], student)
+    with pytest.raises(UnlabelledError):
+        go("alone", data=tmp_path / "loose")
+
+
+def test_the_command_mixes_folders_in_their_shares(people, run, tmp_path, capsys):
+    command = ["train", people, "--unlabelled", people.parent / "queries", "-o", tmp_path / "run"]
+    command = [*map(str, command), "--from", str(run), "--teacher", str(run), "--epochs", "1"]
+    for shares, status in (("1", "give 2 numbers"), ("70,30", "0"), ("50,50", r"shares \[70")):
+        with pytest.raises(SystemExit, match=status):
+            main([*command, "--shares", shares])
+    assert Checkpoint.load(tmp_path / "run").provenance.training_data == "gallery; queries"

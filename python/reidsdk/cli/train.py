@@ -1,74 +1,60 @@
 """`reidsdk train`."""
 
-import math
 import os
-import sys
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.markup import escape
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import SOME_UNREADABLE, unreadable_as_json
+from reidsdk.cli import runs
+from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.cli.options import SOME_UNREADABLE, LayoutOption, unreadable_as_json
+from reidsdk.errors import InputError
 from reidsdk.reports.tables import printable
-
-if TYPE_CHECKING:
-    from reidsdk.datasets import Audit
-    from reidsdk.progress import Progress
-    from reidsdk.training import Provenance, Watcher
-
-UNFINISHED = 4
-"""The exit status of a run that its time limit stopped."""
 
 
 def command(
-    data: Annotated[Path, typer.Argument(help="A data set, a folder per person, or a CSV file.")],
+    data: Annotated[
+        list[Path] | None, typer.Argument(help="Data sets, folders per person, or CSV files.")
+    ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The run's folder. A run in it is resumed.")
     ] = Path("run"),
-    start: Annotated[
-        str,
-        typer.Option(
-            "--from",
-            metavar="MODEL",
-            help="imagenet, scratch, or what to fine-tune: starter, a run or an exported model.",
-        ),
-    ] = "imagenet",
-    preset: Annotated[
-        str | None,
-        typer.Option(
-            help="A network and its recipe: starter, starter-alone, paper, paper-as-published, "
-            "densenet-end or an ablation.",
-            show_default="the starter's, or fine-tuning",
-        ),
-    ] = None,
+    start: runs.StartOption = "imagenet",
+    preset: runs.PresetOption = None,
     epochs: Annotated[int | None, typer.Option(show_default="the preset's")] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="Changes a setting, as held_out=0.1."),
-    ] = None,
+    settings: runs.SettingsOption = None,
     teacher: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="A model to distil from, or a preset to train for it."),
+        typer.Option(
+            metavar="MODEL", help="Any model to distil from, or a preset to train as one."
+        ),
     ] = None,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
+    unlabelled: Annotated[
+        list[Path] | None, typer.Option(help="A folder of crops for the teacher alone to explain.")
     ] = None,
-    compiled: Annotated[
-        bool, typer.Option("--compile", help="Spend a minute or two on torch.compile first.")
-    ] = False,
-    minutes: Annotated[
-        float | None, typer.Option(min=0, help="Stop between epochs, to be resumed, by this time.")
+    shares: Annotated[
+        str | None, typer.Option(help="Of DATA and then each --unlabelled, as in 70,30.")
     ] = None,
+    layout: LayoutOption = None,
+    device: runs.TrainingDeviceOption = None,
+    compiled: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
+    minutes: runs.MinutesOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a model on labelled crops, or fine-tune one."""
-    from reidsdk.training import train
+    """Train a model on labelled crops or from a teacher, or fine-tune one."""
+    from reidsdk.training import Source, train
 
+    given = [(path, True) for path in data or ()] + [(path, False) for path in unlabelled or ()]
+    try:
+        weights = [*map(float, shares.split(","))] if shares else [None] * len(given)
+        paired = list(zip(given, weights, strict=True))
+    except ValueError:
+        raise InputError(
+            f"--shares is {shares!r}; give {len(given)} numbers, as in 70,30"
+        ) from None
     outcome = train(
-        data,
+        [Source(path, share, labelled, layout) for (path, labelled), share in paired],
         output,
         preset,
         settings=[*(settings or []), *([] if epochs is None else [f"epochs={epochs}"])],
@@ -76,61 +62,30 @@ def command(
         teacher=teacher,
         device=device,
         compiled=compiled,
-        time_limit=math.inf if minutes is None else 60 * minutes,
-        watcher=_watcher(),
+        time_limit=runs.seconds(minutes),
+        watcher=runs.printing_watcher(),
     )
-    # torchrun takes any other status for a crash, and would stop the first process.
-    shared = "TORCHELASTIC_RUN_ID" in os.environ
     if os.environ.get("RANK", "0") != "0":
         return
-    result = outcome.checkpoint.provenance if outcome.checkpoint else None
+    result, audit = outcome.checkpoint and outcome.checkpoint.provenance, outcome.audit
     if as_json:
         print_json(
             {
                 "folder": output,
                 "finished": result is not None,
                 "accuracy": result.accuracy if result else {},
+                "unscored": result.unscored if result else "",
                 "end": result.end if result else None,
-                "unreadable": unreadable_as_json(outcome.audit.unreadable),
-                "single_picture": outcome.audit.single_picture,
-                "in_both_splits": outcome.audit.in_both_splits,
+                "unreadable": unreadable_as_json(audit.unreadable),
+                "single_picture": audit.single_picture,
+                "in_both_splits": audit.in_both_splits,
             }
         )
     elif result is None:
-        print("Stopped at the time limit. The same command resumes the run.")
+        print(runs.STOPPED)
     else:
-        _print_result(result, output)
-    if not shared and (result is None or outcome.audit.unreadable):
-        raise typer.Exit(UNFINISHED if result is None else SOME_UNREADABLE)
-
-
-def _print_result(result: "Provenance", folder: Path) -> None:
-    scores = result.accuracy
-    for key, title in (("", "Test split"), ("held_out_", "Held-out people")):
-        if f"{key}rank1" in scores:
-            print(f"{title}: Rank-1 {scores[f'{key}rank1']:.1%}, mAP {scores[f'{key}mean_ap']:.1%}")
-    if not scores:
-        print("There was no test split to score; --set held_out=0.1 makes one.")
-    if result.end:
-        chosen = ",".join(f"{name}={value}" for name, value in result.end.items())
-        print(f"  with --rerank fusion:{chosen}: mAP {scores['held_out_end_mean_ap']:.1%}")
-    print(f"Next: reidsdk export {printable(folder)} -o model.onnx")
-
-
-def _watcher() -> "Watcher":
-    from reidsdk.training import Watcher
-
-    class Printing(Watcher):
-        def audited(self, report: "Audit") -> None:
-            print(*map(printable, str(report).split("\n")), sep="\n", file=sys.stderr)
-
-        def stage(self, description: str) -> AbstractContextManager["Progress"]:
-            return progress_bar(escape(printable(description)))
-
-        def epoch(self, values: dict[str, float]) -> None:
-            shown = [name for name in ("loss", "validation", "accuracy") if name in values]
-            terms = ", ".join(f"{name} {values[name]:.3f}" for name in shown)
-            speed = f"{values['pictures_per_second']:,.0f} pictures/s"
-            print(f"epoch {values['epoch']}: {terms}, {speed}", file=sys.stderr)
-
-    return Printing()
+        runs.print_scores(result)
+        print(f"Next: reidsdk export {printable(output)} -o model.onnx")
+    # torchrun takes any other status for a crash, and would stop the first process.
+    if "TORCHELASTIC_RUN_ID" not in os.environ and (result is None or audit.unreadable):
+        raise typer.Exit(runs.UNFINISHED if result is None else SOME_UNREADABLE)

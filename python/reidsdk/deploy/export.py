@@ -5,7 +5,7 @@ import io
 import json
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 from reidsdk.models.onnx_package import with_card
 from reidsdk.progress import Progress
-from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, describe, fingerprint
+from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, describe
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import embed
 from reidsdk.training.processes import choose_device
@@ -66,21 +66,13 @@ def export(
         weight.data = weight.data.half().float()
 
     factor = None
-    if metric:
+    if metric and (data or provenance.source != ""):
         crops = _training_crops(data, provenance)
         factor = fit_metric(network.to(choose_device(device)), crops, progress).factor
     network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
-    card = ModelCard(
-        name=name or Path(output).stem,
-        fingerprint=fingerprint(network),
-        height=network.architecture.height,
-        width=network.architecture.width,
-        dimension=network.dimension,
-        training_data=provenance.training_data,
-        terms=provenance.terms,
-        accuracy=provenance.accuracy,
-        mahalanobis=factor,
+    card = replace(
+        Checkpoint(network, provenance).card(name or Path(output).stem), mahalanobis=factor
     )
     model = _graph(network)
     _store_as_half(model.graph, set(halved))
@@ -99,7 +91,7 @@ def _training_crops(
         raise DatasetError(
             f"the metric is fitted to the training data, which {place}; give --data, or --no-metric"
         )
-    dataset = read_dataset(source, seed=provenance.seed)
+    dataset = read_dataset(source, layout=None if data else provenance.layout, seed=provenance.seed)
     usable = audit(Dataset(dataset.name, dataset.train), read_image).usable
     if not usable.train:
         raise DatasetError(f"{source}: has no training pictures to fit the metric to")

@@ -34,9 +34,9 @@ MODEL_FILE = "model.safetensors"
 class Provenance:
     """What a network has learnt from and what it scored, for its model card.
 
-    `end` holds the settings for `END` that did best on held-out people. `source`, `seed` and
-    `held_out` let export find the training pictures again. `unscored` says why a split has no
-    score. Those five stay out of the card.
+    `end` holds the settings for `END` that did best on held-out people, and `unscored` says why a
+    split has no score. `source`, `layout`, `seed` and `held_out` let export find the training
+    pictures again; `source` is empty if none had labels. Those stay out of the card.
     """
 
     training_data: str = ""
@@ -44,6 +44,7 @@ class Provenance:
     accuracy: Mapping[str, float] = field(default_factory=dict)
     end: Mapping[str, Any] | None = None
     source: str | None = None
+    layout: str | None = None
     seed: int = 0
     held_out: float = 0.0
     trained_on: PictureSet = field(default_factory=PictureSet)

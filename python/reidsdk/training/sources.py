@@ -20,12 +20,13 @@ class Source:
     """A data set, or with `labelled=False` any folder of crops, which only a teacher can explain.
 
     `share` is its weight among the run's sources; without one, every picture counts alike.
-    `name` and `terms` go into the model's card, and default to the data set's own.
+    `layout` is `read_dataset`'s. `name` and `terms` go into the model's card.
     """
 
     path: str | os.PathLike[str]
     share: float | None = None
     labelled: bool = True
+    layout: str | None = None
     name: str = ""
     terms: str = ""
 
@@ -70,7 +71,7 @@ def _read(source: Source, seed: int, taught: bool) -> Dataset:
     try:
         if not source.labelled:
             raise UnlabelledError(f"{source.path}: pictures with no labels need --teacher")
-        dataset = read_dataset(source.path, seed=seed)
+        dataset = read_dataset(source.path, layout=source.layout, seed=seed)
     except UnlabelledError:
         if not (taught and Path(source.path).is_dir()):
             raise

@@ -195,7 +195,7 @@ class _Job:
     def _provenance(self, recipe: Recipe, taught: list[Provenance]) -> Provenance:
         """A model inherits the data and terms of those that it started from or followed."""
         sources = self.mixture.sources
-        labelled = [Path(each.path).resolve() for each in sources if each.labelled]
+        first = next((each for each in sources if each.labelled), None)
 
         def listed(texts: list[str]) -> str:
             return "; ".join(dict.fromkeys(filter(None, "; ".join(texts).split("; "))))
@@ -203,7 +203,8 @@ class _Job:
         return Provenance(
             training_data=listed([*(each.training_data for each in taught), self.dataset.name]),
             terms=listed([*(each.terms for each in taught), *(each.terms for each in sources)]),
-            source=str(labelled[0]) if labelled else None,
+            source=str(Path(first.path).resolve()) if first else "",
+            layout=first.layout if first else None,
             seed=recipe.seed,
             held_out=recipe.held_out,
         )
