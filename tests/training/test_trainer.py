@@ -238,7 +238,7 @@ def test_the_command_reports_bad_files_first_and_goes_on(people, run, tmp_path, 
 
 def test_held_out_people_are_scored_only_when_there_are_enough(go, tmp_path):
     random = np.random.default_rng(0)
-    for person in range(30):
+    for person in range(40):
         (tmp_path / "site" / str(person)).mkdir(parents=True)
         look = random.integers(200, size=(8, 4, 3))
         for picture in range(3):
@@ -246,12 +246,12 @@ def test_held_out_people_are_scored_only_when_there_are_enough(go, tmp_path):
             Image.fromarray(pixels).resize((32, 64)).save(tmp_path / f"site/{person}/{picture}.png")
     few, enough = (
         go(share, "epochs=1", f"held_out={share}", data=tmp_path / "site").provenance
-        for share in ("0.1", "0.7")
+        for share in ("0.1", "0.5")
     )
-    assert (few.accuracy, few.end) == ({}, None) and "3 people are too few" in few.unscored
+    assert (few.accuracy, few.end) == ({}, None) and "4 people are too few" in few.unscored
     assert 0 < enough.accuracy["held_out_mean_ap"] <= 1 and not enough.unscored
     assert enough.end.keys() == {"t", "m", "c", "end_weight"}
-    assert len(enough.trained_on) == 27
+    assert len(enough.trained_on) == 60
 
 
 def test_other_pictures_under_the_same_names_are_another_run(go, people, tmp_path):

@@ -93,7 +93,10 @@ class Objective(nn.Module):
         # Training centres each batch, whereas on new cameras all vectors share an offset.
         sums = torch.zeros(count, regions * width).index_add_(0, people, vectors - vectors.mean(0))
         means = functional.normalize(sums.view(count, regions, width), dim=2)
-        self.classifiers.copy_(means.permute(1, 2, 0))
+        # A cosine ignores length, but Adam's steps do not: short classifiers of people who are
+        # seldom in a batch, as they are beside a teacher's strangers, would drift away.
+        length = width**0.5 if self.recipe.cosine_scale and regions == 1 else 1
+        self.classifiers.copy_(length * means.permute(1, 2, 0))
 
     def identity(self, features: Tensor, people: Tensor) -> tuple[Tensor, Tensor]:
         """Cross-entropy as a mean over the heads, and the accuracy of their summed scores."""
@@ -130,6 +133,6 @@ class Objective(nn.Module):
             triplet = batch_hard_triplet(vectors, people)
         if wanted.shape[1]:
             miss = 1 - (functional.normalize(self.hint(features)) * wanted).sum(1).mean()
-            distillation = 4 * miss + ranking_divergence(vectors, wanted) / 2
+            distillation = 4 * miss + ranking_divergence(vectors, wanted) / 4
         loss = identity + recipe.triplet * triplet + recipe.distillation * distillation
         return torch.stack([loss, identity, triplet, distillation, accuracy])
