@@ -21,7 +21,7 @@ LAYERS = [
     {"calibration"},
     {"embedding", "ranking", "datasets"},
     {"models"},
-    {"_core", "devices", "extras", "files", "folders", "formats", "labels", "progress"},
+    {"_core", "threads", "devices", "extras", "files", "folders", "formats", "labels", "progress"},
     {"errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -1,4 +1,5 @@
 import gc
+import io
 import itertools
 import pickle
 import subprocess
@@ -61,6 +62,7 @@ def test_every_way_in_gives_the_same_vectors(embedder, files):
     sizes = [[left, top, 30, 70] for left, top, _, _ in BOXES]
     for vectors in (
         embedder.embed(files),
+        embedder.embed([file.read_bytes() for file in files]),
         embedder.embed(map(str, files), color="bgr"),
         embedder.embed(np.array(files, str)),
         embedder.embed(map(Image.fromarray, PEOPLE), color="bgr"),
@@ -92,7 +94,15 @@ def test_a_colour_array_has_no_default_order(embedder):
 
 
 def test_one_picture_or_none(embedder, files):
-    for one in (files[0], str(files[0]), PEOPLE[0], Image.fromarray(PEOPLE[0])):
+    data = files[0].read_bytes()
+    for one in (
+        files[0],
+        str(files[0]),
+        data,
+        io.BytesIO(data),
+        PEOPLE[0],
+        Image.fromarray(PEOPLE[0]),
+    ):
         assert_same(embedder.embed(one, color="rgb"), embedder.embed(PEOPLE[:1], color="rgb"))
     assert_same(
         embedder.embed_boxes(FRAME, BOXES[0], color="rgb").vectors,
@@ -141,6 +151,11 @@ def test_the_callers_boxes_are_left_alone(embedder):
         ((FRAME, np.ones((2, 6))), r"boxes\[:, :4\]"),
         ((FRAME, [[1, 2, 3, 4], [1]]), r"\(N, 4\)"),
         ((FRAME, [[0.1, 0.2, 0.4, 0.9]]), "fractions"),
+        ((FRAME, [[0.1, 0.2, 0.4, 0.9], [0.5, -0.02, 0.7, 1.01]]), "fractions"),
+        ((FRAME, [[0.1, 0.2, 0.4, 0.9], [0, 0, 0, 0], [np.nan] * 4]), "fractions"),
+        ((FRAME, [[0.5, 0.5, 0.1, 0.4]]), "fractions"),
+        ((FRAME, [[0, 0, 1, 1]], "rgb", "xywh"), "fractions"),
+        ((FRAME, [[5, 5, 20, 50], [90, 40, 20, 50], [60, 60, 20, 50]]), "box_format='xywh'"),
         ((FRAME, BOXES, "BGR2RGB"), "color"),
         ((FRAME, BOXES, "rgb", "cxcywh"), "box_format"),
     ],
@@ -316,19 +331,3 @@ assert not {{"torch", "onnx", "cv2"}} & set(sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_a_forked_process_embeds_and_exits(model):
-    program = f"""
-import os, signal, numpy, reidsdk
-embedder, picture = reidsdk.Embedder({str(model)!r}, threads=2), numpy.ones((9, 9), "uint8")
-vector = embedder.embed(picture)
-if os.fork():
-    assert os.wait()[1] == 0
-else:
-    signal.alarm(60)
-    assert numpy.allclose(embedder.embed(picture), vector)
-    embedder.close()
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

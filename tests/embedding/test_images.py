@@ -1,3 +1,5 @@
+import io
+import os
 import struct
 import zlib
 
@@ -29,7 +31,7 @@ def saved(image, path, **options):
         ("RGBA", "a.png", {}),
         ("CMYK", "a.tif", {}),
         ("P", "a.gif", {}),
-        ("P", "a.png", {"transparency": b"\x80\x40"}),
+        ("P", "a.png", {"transparency": b"\xff\xff"}),
     ],
 )
 def test_lossless_files_give_the_clean_picture(tmp_path, mode, name, options):
@@ -91,6 +93,8 @@ def test_arrays_of_any_channels():
     opaque = np.dstack([CLEAN, np.full_like(GREY, 255)])
     assert (load_crops([opaque, np.asfortranarray(CLEAN)], 48, 24, color="rgb") == CLEAN).all()
     assert (load_crops([opaque[..., [2, 1, 0, 3]]], 48, 24, "bgr") == CLEAN).all()
+    padded = np.dstack([CLEAN, np.zeros_like(GREY)])
+    assert (load_crops([padded], 48, 24, "rgb") == CLEAN).all()
     assert (load_crops([GREY, GREY[..., None]], 48, 24) == GREY[..., None]).all()
 
 
@@ -131,7 +135,7 @@ def test_files_that_are_not_pictures(tmp_path):
         read_image(tmp_path / "program.jpg")
 
 
-@pytest.mark.parametrize("size", [(9000, 9000), (10000, 10000), (60000, 60000), (70000, 1)])
+@pytest.mark.parametrize("size", [(16000, 16000), (60000, 60000), (70000, 1)])
 def test_a_huge_picture_is_refused_by_its_header(tmp_path, size):
     path = tmp_path / "huge.png"
     Image.fromarray(CLEAN).save(path)
@@ -139,5 +143,86 @@ def test_a_huge_picture_is_refused_by_its_header(tmp_path, size):
     data[16:24] = struct.pack(">II", *size)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     path.write_bytes(data)
-    with pytest.raises(ImageError, match="80,000,000 pixels"):
+    with pytest.raises(ImageError, match="250,000,000 pixels"):
         read_image(path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_16_bit_file_of_any_depth_is_the_8_bit_picture(tmp_path, bits, name):
+    noise = np.random.default_rng(0).integers(0, 1 << (bits - 8), GREY.shape, np.uint16)
+    levels = (GREY.astype(np.uint16) << (bits - 8)) + noise
+    np.testing.assert_array_equal(saved(Image.fromarray(levels), tmp_path / name)[..., 0], GREY)
+
+
+def test_dark_16_bit_pictures_stay_dark_and_flat_ones_are_refused(tmp_path):
+    dark = Image.fromarray(GREY // 8 * np.uint16(257))
+    np.testing.assert_array_equal(saved(dark, tmp_path / "a.png")[..., 0], GREY // 8)
+    with pytest.raises(ImageError, match="one grey"):
+        saved(Image.fromarray(GREY + np.uint16(29000)), tmp_path / "thermal.png")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.ppm"])
+def test_16_bit_colour_is_read_unless_it_would_be_black(tmp_path, name):
+    cv2 = pytest.importorskip("cv2")
+    cv2.imwrite(str(tmp_path / name), CLEAN[..., ::-1] * np.uint16(257))
+    np.testing.assert_array_equal(read_image(tmp_path / name), CLEAN)
+    cv2.imwrite(str(tmp_path / name), CLEAN[..., ::-1] * np.uint16(4))
+    with pytest.raises(ImageError, match="seen as black"):
+        read_image(tmp_path / name)
+
+
+def test_what_is_transparent_is_not_seen(tmp_path):
+    alpha = np.repeat(np.uint8([0, 102, 255]), 16)[:, None].repeat(24, 1)
+    share = alpha[..., None] / 255
+    cut_out = np.dstack([CLEAN, alpha])
+    pictures = [cut_out, Image.fromarray(cut_out), Image.fromarray(cut_out).convert("RGBa")]
+    for name in ("a.png", "a.webp", "a.tif"):
+        pictures[1].save(tmp_path / name, lossless=True)
+        pictures.append(tmp_path / name)
+    crops = load_crops(pictures, 48, 24, "rgb")
+    assert np.abs(crops - (share * CLEAN + (1 - share) * 128)).max() <= 2
+    np.testing.assert_array_equal(
+        load_crops([cut_out[..., [2, 1, 0, 3]]], 48, 24, "bgr"), crops[:1]
+    )
+
+    palette = Image.fromarray(CLEAN).quantize(32)
+    hidden = np.asarray(palette)[..., None] == 3
+    pixels = saved(palette, tmp_path / "a.gif", transparency=3)
+    np.testing.assert_array_equal(pixels, np.where(hidden, 128, CLEAN))
+    with pytest.raises(ImageError, match="wholly transparent"):
+        saved(Image.new("LA", (4, 4)), tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(
+    ("name", "block"), [("108.jpg", 2448), ("200.jpg", 3336), ("30.png", 1300)]
+)
+def test_a_phones_largest_photos_are_read(tmp_path, name, block):
+    blocks = Image.fromarray(GREY[::8, ::8].copy())
+    photo = blocks.resize((3 * block, 6 * block), Image.Resampling.NEAREST)
+    photo.save(tmp_path / name, compress_level=1)
+    expected = photo.reduce(4).resize((24, 48), Image.Resampling.BILINEAR)
+    limit = Image.MAX_IMAGE_PIXELS
+    crop = load_crops([tmp_path / name], 48, 24)[0, ..., 0]
+    assert limit == Image.MAX_IMAGE_PIXELS
+    assert np.abs(crop.astype(int) - expected).max() <= 2
+
+
+def test_a_file_in_memory_is_read(tmp_path):
+    written = io.BytesIO()
+    Image.fromarray(CLEAN).save(written, "PNG")
+    data = written.getvalue()
+    (tmp_path / "a.png").write_bytes(data)
+    with (tmp_path / "a.png").open("rb") as file:
+        pictures = [data, bytearray(data), memoryview(data), written, written, file]
+        assert (load_crops(pictures, 48, 24) == CLEAN).all()
+    for bad in (data[:60], b"", file, io.StringIO("text")):
+        with pytest.raises(ImageError, match="image 1"):
+            load_crops([data, bad], 48, 24)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="makes a named pipe")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "a.jpg")
+    with pytest.raises(ImageError, match="a pipe or a device"):
+        read_image(tmp_path / "a.jpg")

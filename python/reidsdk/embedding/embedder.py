@@ -16,7 +16,7 @@ from PIL import Image
 from reidsdk import _core
 from reidsdk.devices import gpu_number
 from reidsdk.embedding.backends.protocol import Backend, FrameBackend, on_gpu
-from reidsdk.embedding.batches import Batch, crop_batches
+from reidsdk.embedding.batches import Batch, Run, embed_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
 from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
@@ -24,6 +24,7 @@ from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
 from reidsdk.progress import Progress
+from reidsdk.threads import native_call
 
 BackendName: TypeAlias = Literal["onnxruntime", "tensorrt"]
 
@@ -82,24 +83,31 @@ class Embedder:
         color: Color | None = None,
         progress: Progress | None = None,
     ) -> NDArray[np.float32]:
-        """The (N, D) vectors of paths, PIL images or uint8 arrays, each of one person.
+        """The (N, D) unit vectors of pictures, each a crop of one person.
 
-        One picture alone gives (1, D). `color` is the channel order of arrays. The first bad
-        picture raises `ImageError`; `embed_files` goes on instead.
+        Args:
+            images: One picture, which gives (1, D), or any iterable of them. A picture is a path,
+                a file's bytes, an open binary file, a PIL image, or an (H, W[, C]) uint8 array.
+            color: The channel order of colour arrays, which need it: "bgr" (OpenCV) or "rgb".
+            progress: Called with the pictures done and their total.
+
+        Raises:
+            ImageError: At the first picture that cannot be used; `embed_files` goes on instead.
+            InputError: A colour array came without `color`.
         """
         if color is not None:
             check_color(color)
         backend, pictures = self._running(), _pictures(images)
         total, done = length_hint(pictures), 0
         vectors = np.empty((total, self.card.dimension), np.float32)
-        with closing(self._batches(backend, pictures, color)) as batches:
+        with closing(self._batches(backend, pictures, total, color)) as batches:
             for batch in batches:
                 if batch.errors:
                     raise batch.errors[min(batch.errors)]
-                start, done = done, done + len(batch.crops)
+                start, done = done, done + len(batch.vectors)
                 if done > len(vectors):
                     vectors.resize((done + done // 4, self.card.dimension), refcheck=False)
-                vectors[start:done] = self._run(backend, batch.crops)
+                vectors[start:done] = batch.vectors
                 if progress:
                     progress(done, max(done, total))
         vectors.resize((done, self.card.dimension), refcheck=False)
@@ -108,24 +116,21 @@ class Embedder:
     def embed_files(
         self, paths: Iterable[str | os.PathLike[str]], progress: Progress | None = None
     ) -> Iterator[FileVectors]:
-        """Yields the vectors of any number of files, a batch at a time, and lists bad files."""
+        """Yields the vectors of any number of files, a batch at a time, in bounded memory.
+
+        A file that cannot be read goes into its batch's `unreadable`, and the run goes on.
+        `progress` is called with the files done and their total.
+        """
         backend, pictures = self._running(), _pictures(paths)
         total, done = length_hint(pictures), 0
-        with closing(self._batches(backend, map(_path, pictures), None)) as batches:
+        with closing(self._batches(backend, map(_path, pictures), total, None)) as batches:
             for batch in batches:
-                good = [row for row in batch.files if row not in batch.errors]
-                result = FileVectors(
-                    [Path(batch.files[row]) for row in good],
-                    self._run(backend, batch.crops[good] if batch.errors else batch.crops),
-                    {
-                        Path(batch.files[row]): str(batch.errors[row])
-                        for row in sorted(batch.errors)
-                    },
-                )
-                done += len(batch.crops)
+                named = {number: Path(os.fsdecode(file)) for number, file in batch.files.items()}
+                unreadable = {named.pop(n): str(error) for n, error in batch.errors.items()}
+                done += len(batch.files)
                 if progress:
                     progress(done, max(done, total))
-                yield result
+                yield FileVectors(list(named.values()), batch.vectors, unreadable)
 
     def embed_crops(
         self,
@@ -134,7 +139,10 @@ class Embedder:
         *,
         color: Color | None = None,
     ) -> NDArray[np.float32]:
-        """The vectors of (N, height, width, 3) uint8 crops that have the card's size."""
+        """The (N, D) vectors of (N, height, width, 3) uint8 crops that have the card's size.
+
+        `color` is "rgb" or "bgr". Raises `InputError` without it, or for another shape or type.
+        """
         backend, crops = self._running(), np.asarray(crops)
         if crops.dtype != np.uint8 or crops.shape[1:] != (self.card.height, self.card.width, 3):
             raise ImageError(
@@ -146,7 +154,7 @@ class Embedder:
         vectors = np.empty((len(crops), self.card.dimension), np.float32)
         for start in range(0, len(crops), backend.batch_size):
             rows = slice(start, min(start + backend.batch_size, len(crops)))
-            vectors[rows] = self._run(backend, np.ascontiguousarray(crops[rows]))
+            vectors[rows] = self._run(backend.run, np.ascontiguousarray(crops[rows]))
             if progress:
                 progress(rows.stop, len(crops))
         return vectors
@@ -158,10 +166,21 @@ class Embedder:
         color: Color | None = None,
         box_format: BoxFormat = "xyxy",
     ) -> BoxVectors:
-        """The vectors of the people in `boxes` of one uint8 frame, which is read in place.
+        """The vectors of the people in `boxes` of one frame, which is read in place.
 
-        Boxes are in pixels, and are clipped to the frame. One that is empty, reversed, not finite
-        or wholly outside keeps its row, as zeros. On a GPU, `frame` may be a DLPack CUDA array.
+        Args:
+            frame: An (H, W[, C]) uint8 array or a PIL image. On a GPU, also a DLPack CUDA array.
+            boxes: (N, 4), in pixels. They are clipped to the frame.
+            color: The channel order of a colour array, which needs it: "bgr" (OpenCV) or "rgb".
+            box_format: "xyxy" for left, top, right, bottom; "xywh" for left, top, width, height.
+
+        Returns:
+            (N, D) `vectors` and (N,) `valid`. A box that is empty, reversed, not finite or wholly
+            outside keeps its row, as zeros.
+
+        Raises:
+            InputError: The frame or the boxes have another form, or `color` is missing.
+            DeviceError: The frame is on a GPU, and this Embedder is not.
         """
         backend, edges = self._running(), as_edges(boxes, box_format)
         if not on_gpu(frame):
@@ -175,7 +194,8 @@ class Embedder:
         if not len(edges):
             return BoxVectors(np.empty((0, self.card.dimension), np.float32), np.empty(0, bool))
         if isinstance(backend, FrameBackend):
-            vectors, valid = backend.run_boxes(frame, edges, color == "bgr")
+            with native_call():
+                vectors, valid = backend.run_boxes(frame, edges, color == "bgr")
             vectors[~valid] = 0
             self._check(vectors, len(edges), valid)
             return BoxVectors(vectors, valid)
@@ -184,10 +204,11 @@ class Embedder:
         rows = valid.nonzero()[0]
         for start in range(0, len(rows), backend.batch_size):
             part = rows[start : start + backend.batch_size]
-            crops, _ = _core.crop_boxes(
-                frame, edges[part], self.card.height, self.card.width, self._cores
-            )
-            vectors[part] = self._run(backend, crops)
+            with native_call():
+                crops, _ = _core.crop_boxes(
+                    frame, edges[part], self.card.height, self.card.width, self._cores
+                )
+            vectors[part] = self._run(backend.run, crops)
         return BoxVectors(vectors, valid)
 
     def close(self) -> None:
@@ -223,15 +244,14 @@ class Embedder:
         return backend
 
     def _batches(
-        self, backend: Backend, pictures: Iterable[Picture], color: Color | None
+        self, backend: Backend, pictures: Iterable[Picture], total: int, color: Color | None
     ) -> Generator[Batch, None, None]:
-        shape = (backend.batch_size, self.card.height, self.card.width)
-        return crop_batches(pictures, color, shape, min(self._cores, 8))
+        return embed_batches(backend, self._run, pictures, total, color, self._cores)
 
-    def _run(self, backend: Backend, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+    def _run(self, run: Run, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         if not len(crops):
             return np.empty((0, self.card.dimension), np.float32)
-        vectors = backend.run(crops)
+        vectors = run(crops)
         self._check(vectors, len(crops))
         return vectors
 
@@ -297,7 +317,8 @@ def _usable_cores() -> int:
 def _pictures(images: Any) -> Iterable[Picture]:
     """`images`, or a list of it if it is one picture."""
     single = (
-        isinstance(images, str | bytes | os.PathLike | Image.Image)
+        isinstance(images, str | bytes | bytearray | memoryview | os.PathLike | Image.Image)
+        or hasattr(images, "read")
         or getattr(images, "ndim", None) in (0, 2, 3)
         or not isinstance(images, Iterable)
     )

@@ -1,31 +1,48 @@
 """Pictures as people have them, turned into RGB bytes."""
 
-import io
 import os
 from collections.abc import Iterable
-from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import IO, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from reidsdk import _core
+from reidsdk.embedding.decoding import check_size, decode
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import find_images as find_images
+from reidsdk.threads import native_call
 
 Color: TypeAlias = Literal["rgb", "bgr"]
-Picture: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
-
-MAX_PIXELS = 80_000_000
-
-# Pillow's other readers stay out: one of them runs Ghostscript on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
+Encoded: TypeAlias = str | os.PathLike[str] | bytes
+"""A picture file: its path, or its contents."""
+Picture: TypeAlias = Encoded | bytearray | IO[bytes] | Image.Image | NDArray[Any]
 
 
-def read_image(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
-    """The picture in a file, upright, as (H, W, 3) RGB."""
-    return _decode(os.fspath(path), os.fspath(path))
+def read_image(file: Encoded, *, shrink: bool = False) -> NDArray[np.uint8]:
+    """The picture in a file, upright, as (H, W, 3) RGB. Raises `ImageError` if it has none.
+
+    With `shrink`, one of over 25 million pixels comes back smaller, and sooner.
+    """
+    source = file if isinstance(file, bytes) else os.fspath(file)
+    return decode(source, source if isinstance(source, str) else "the picture", shrink=shrink)
+
+
+def as_encoded(picture: Any, name: str) -> Encoded | None:
+    """The path or the bytes of a picture that is a file, open or not; None for pixels."""
+    if isinstance(picture, str | os.PathLike | bytes):
+        return picture
+    if isinstance(picture, bytearray) or (isinstance(picture, memoryview) and picture.ndim == 1):
+        return bytes(picture)
+    if not hasattr(picture, "read"):
+        return None
+    try:
+        if hasattr(picture, "seekable") and picture.seekable():
+            picture.seek(0)  # A buffer that was just written to stands at its end.
+        return bytes(memoryview(picture.read()))
+    except (OSError, TypeError, ValueError) as error:
+        raise ImageError(f"{name} cannot be read ({error}); open it with mode 'rb'") from error
 
 
 def load_crops(
@@ -41,21 +58,23 @@ def load_crops(
 
 def load_crop(picture: Picture, number: int, color: Color | None, crop: NDArray[np.uint8]) -> None:
     """Resizes a whole picture into `crop`. `number` names it in errors, unless it is a path."""
-    if isinstance(picture, str | os.PathLike):
-        pixels = read_image(picture)
-    elif isinstance(picture, Image.Image):
-        pixels = _decode(picture, f"image {number}")
+    name = f"image {number}"
+    if (file := as_encoded(picture, name)) is None:
+        pixels = rgb_view(picture, color, name)
+    elif isinstance(file, bytes):
+        pixels = decode(file, name, shrink=True)
     else:
-        pixels = rgb_view(picture, color, f"image {number}")
-    _core.resize_into(pixels, crop)
+        pixels = read_image(file, shrink=True)
+    with native_call():
+        _core.resize_into(pixels, crop)
 
 
 def rgb_view(array: object, color: Color | None, name: str) -> NDArray[np.uint8]:
-    """A grey, three-channel or four-channel array as (H, W, 3) RGB, with no copy."""
+    """A grey, three-channel or four-channel array as (H, W, 3) RGB, copied only if not opaque."""
     if color is not None:
         check_color(color)
     if isinstance(array, Image.Image):
-        return _decode(array, name)
+        return decode(array, name, shrink=False)
     if not hasattr(array, "__array__"):
         hint = "; a failed cv2.imread or video read gives None" if array is None else ""
         raise ImageError(f"{name} is {type(array).__name__}, not a uint8 array{hint}")
@@ -74,11 +93,15 @@ def rgb_view(array: object, color: Color | None, name: str) -> NDArray[np.uint8]
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
         hint = "; move its channels last" if len(shape) == 3 and shape[0] in (1, 3, 4) else ""
         raise ImageError(f"{name} has shape {shape}, not (height, width, 1, 3 or 4){hint}")
-    _check_size(shape[1], shape[0], name)
+    check_size(shape[1], shape[0], name)
     if pixels.shape[2] == 1:
         return np.broadcast_to(pixels, (*shape[:2], 3))
     check_color(color)
-    return pixels[..., 2::-1] if color == "bgr" else pixels[..., :3]
+    rgb = pixels[..., 2::-1] if color == "bgr" else pixels[..., :3]
+    # A fourth channel of zeros is padding, as screen grabs and video decoders leave it.
+    if pixels.shape[2] == 4 and (alpha := pixels[..., 3]).min() < 255 and alpha.any():
+        return decode(Image.fromarray(np.dstack([rgb, alpha])), name, shrink=False)
+    return rgb
 
 
 def check_color(color: str | None) -> None:
@@ -90,59 +113,3 @@ def check_color(color: str | None) -> None:
         )
     if color not in ("rgb", "bgr"):
         raise InputError(f"color is {color!r}; give 'rgb', or 'bgr' for OpenCV's arrays")
-
-
-def _check_size(width: int, height: int, name: str) -> None:
-    if not 0 < width * height <= MAX_PIXELS or max(width, height) > _core.MAX_IMAGE_SIDE:
-        raise ImageError(
-            f"{name} is {width} x {height} pixels; a picture must have 1 to {MAX_PIXELS:,} "
-            f"pixels, and at most {_core.MAX_IMAGE_SIDE:,} a side"
-        )
-
-
-@cache
-def _formats() -> tuple[str, ...]:
-    Image.init()
-    return tuple(name for name in _FORMATS if name in Image.OPEN)
-
-
-def _decode(source: str | Image.Image, name: str) -> NDArray[np.uint8]:
-    try:
-        if isinstance(source, Image.Image):
-            return _upright_rgb(source, name)
-        with Image.open(source, formats=_formats()) as image:
-            return _upright_rgb(image, name)
-    except (ImageError, MemoryError):
-        raise
-    except IsADirectoryError as error:
-        raise ImageError(
-            f"{name}: a folder, not a picture; list its pictures with reidsdk.embedding.find_images"
-        ) from error
-    except UnidentifiedImageError as error:
-        raise ImageError(f"{name}: not a picture in any of {', '.join(_formats())}") from error
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise ImageError(f"{name}: the limit is {MAX_PIXELS:,} pixels. {error}") from error
-    except Exception as error:  # a damaged file makes Pillow's readers raise errors of any type
-        reason = getattr(error, "strerror", None) or f"damaged picture ({error})"
-        raise ImageError(f"{name}: {reason}") from error
-
-
-def _upright_rgb(image: Image.Image, name: str) -> NDArray[np.uint8]:
-    _check_size(*image.size, name)
-    image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode[0] in "IF":  # Pillow's own conversion would clip these at 255
-        levels = np.asarray(image)
-        if image.mode == "F" or levels.min() < 0 or levels.max() > 65535:
-            raise ImageError(f"{name}: 32-bit pixels have no known range; save 8 or 16 bits")
-        image = Image.fromarray((levels >> 8).astype(np.uint8))
-    elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        from PIL import ImageCms
-
-        inks = io.BytesIO(image.info["icc_profile"])
-        screen = ImageCms.createProfile("sRGB")
-        image = ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply(image)
-    elif "transparency" in image.info:
-        image = image.convert("RGBA")
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

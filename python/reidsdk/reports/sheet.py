@@ -101,7 +101,7 @@ def write_sheet(
 def thumbnail(path: Path, width: int, height: int) -> Image.Image:
     """The picture fitted into a grey frame of this size; the bare frame if it cannot be read."""
     try:
-        picture = Image.fromarray(read_image(path))
+        picture = Image.fromarray(read_image(path, shrink=True))
     except ImageError:
         blank = Image.new("RGB", (width, height), _EDGE)
         centre = (width // 2, height // 2)

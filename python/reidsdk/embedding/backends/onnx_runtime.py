@@ -3,8 +3,6 @@
 import ctypes
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 from reidsdk.errors import ModelError, ReidError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.models.onnx_file import read_card
+from reidsdk.threads import map_ahead, native_call
 
 # Official builds report usage to their maker unless this is set before they load.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -50,9 +49,10 @@ def one_line(error: Exception) -> str:
 def open_session(path: Path, options: Any) -> Any:
     """A session that runs the graph in `path` on the CPU."""
     try:
-        return onnxruntime.InferenceSession(
-            path, options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+        with native_call():
+            return onnxruntime.InferenceSession(
+                path, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
     except Exception as error:
         raise ModelError(f"{path}: cannot be loaded: {one_line(error)}") from error
 
@@ -75,7 +75,8 @@ class SessionBackend:
 
     def _run_on(self, session: Any, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         try:
-            vectors: NDArray[np.float32] = session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
+            with native_call():
+                vectors: NDArray[np.float32] = session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
         except Exception as error:  # the runtime's errors share no other base
             raise self._failure(error) from error
         return vectors
@@ -119,8 +120,8 @@ class OnnxRuntimeBackend(SessionBackend):
         self._threads = threads
         self._serial = self._session if threads == 1 else self._open(self._options(1))
         # Larger shares are no faster, as their feature maps outgrow the cache.
-        self._share = 8 if self.card.height * self.card.width <= 256 * 128 else 4
-        self.batch_size = self._share * (1 if threads == 1 else 2 * threads)
+        self.share = 8 if self.card.height * self.card.width <= 256 * 128 else 4
+        self.batch_size = self.share * (1 if threads == 1 else 2 * threads)
         _OPEN.add(self)
 
     def leave_pool(self) -> None:
@@ -134,10 +135,13 @@ class OnnxRuntimeBackend(SessionBackend):
         each = math.ceil(len(crops) / self._threads)
         if self._threads == 1 or len(crops) < 0.85 * each * self._threads:  # some would stand idle
             return super().run(crops)
-        parts = min(self._threads * math.ceil(each / self._share), len(crops))
-        with ThreadPoolExecutor(self._threads, "reidsdk-embed") as pool:
-            shares = pool.map(partial(self._run_on, self._serial), np.array_split(crops, parts))
-            return np.concatenate(list(shares))
+        parts = min(self._threads * math.ceil(each / self.share), len(crops))
+        shares = map_ahead(self.run_alone, np.array_split(crops, parts), self._threads)
+        return np.concatenate(list(shares))
+
+    def run_alone(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """The vectors of one share, computed on the calling thread."""
+        return self._run_on(self._serial, crops)
 
 
 _OPEN: WeakSet[OnnxRuntimeBackend] = WeakSet()

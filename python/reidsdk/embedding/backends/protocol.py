@@ -25,6 +25,17 @@ class Backend(Protocol):
 
 
 @runtime_checkable
+class SharingBackend(Protocol):
+    """A back end that is fastest when each of the caller's threads runs crops of its own."""
+
+    share: int
+    """How many crops suit one thread."""
+
+    def run_alone(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
+        """As `run`, on the calling thread only."""
+
+
+@runtime_checkable
 class FrameBackend(Protocol):
     """A back end that also crops on its own device, so that a frame goes up once or not at all."""
 
