@@ -13,7 +13,7 @@ PACKAGE = Path(reidsdk.__file__).parent
 LAYERS = [
     {"cli", "integrations"},
     {"deploy"},
-    {"training"},
+    {"training", "search", "description"},
     {"people"},
     {"gallery"},
     {"video", "evaluation"},

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from reidsdk.calibration.site import Site
+    from reidsdk.description import describe
     from reidsdk.embedding import Embedder
     from reidsdk.errors import ReidError
     from reidsdk.evaluation import Report, evaluate
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from reidsdk.models.card import ModelCard
     from reidsdk.people import Identities, group
     from reidsdk.ranking import END, Index, KReciprocal, Mahalanobis, Matches
+    from reidsdk.search import find
+
+    __version__: str
 
 __all__ = [
     "END",
@@ -26,7 +30,9 @@ __all__ = [
     "ReidError",
     "Report",
     "Site",
+    "describe",
     "evaluate",
+    "find",
     "group",
 ]
 
@@ -34,6 +40,8 @@ __all__ = [
 _HOMES = {
     "models.card": ("ModelCard",),
     "calibration.site": ("Site",),
+    "description": ("describe",),
+    "search": ("find",),
     "embedding": ("Embedder",),
     "errors": ("ReidError",),
     "evaluation": ("Report", "evaluate"),
@@ -45,6 +53,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("reidsdk")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"reidsdk.{home}"), name)

@@ -9,8 +9,6 @@ from reidsdk.cli.console import JsonFlag, print_json, print_table
 from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption
 from reidsdk.reports.tables import printable
 
-_MATCHES = 5
-
 
 def command(
     sheet: Annotated[Path, typer.Option(help="The contact sheet to write.")] = Path(
@@ -22,40 +20,11 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find ten people among the sample pictures, and draw the result."""
-    from reidsdk.datasets import SAMPLES, read_dataset
     from reidsdk.embedding import Embedder
-    from reidsdk.ranking import Index
-    from reidsdk.reports.sheet import Tile, write_sheet
+    from reidsdk.search.demo import demo
 
-    samples = read_dataset(SAMPLES)
     with Embedder(model, device, threads=threads) as embedder:
-        index = Index(embedder.embed([crop.path for crop in samples.gallery]), threads=threads)
-        found = index.search(embedder.embed([crop.path for crop in samples.query]), k=_MATCHES)
-
-    rows = []
-    for query, places, cosines in zip(
-        samples.query, found.indices, found.similarities, strict=True
-    ):
-        crops = [samples.gallery[place] for place in places]
-        tiles = [
-            Tile(crop.path, crop.person, float(cosine), crop.person == query.person)
-            for crop, cosine in zip(crops, cosines, strict=True)
-        ]
-        rows.append((Tile(query.path, query.person), tiles))
-    first = sum(bool(matches[0].correct) for _, matches in rows)
-    right = sum(bool(tile.correct) for _, matches in rows for tile in matches)
-    verdict = (
-        f"The right person comes first for {first} of {len(rows)} queries, "
-        f"and {right} of the {len(rows) * _MATCHES} matches are right."
-    )
-    write_sheet(
-        sheet,
-        rows,
-        title=f"Finding {len(rows)} people among {len(index)} pictures",
-        subtitle=f"{verdict} Model: {embedder.card.name}.",
-        credit="Pictures: PETS 2009, University of Reading.",
-    )
-
+        shown = demo(embedder, sheet)
     if as_json:
         results = [
             {
@@ -65,15 +34,15 @@ def command(
                     for tile in matches
                 ],
             }
-            for query, matches in rows
+            for query, matches in shown.rows
         ]
         print_json({"model": embedder.card.name, "sheet": sheet, "results": results})
         return
-    table = [["Query", *(f"Match {rank + 1}" for rank in range(_MATCHES))]]
-    for asked, matches in rows:
+    table = [["Query", *(f"Match {rank}" for rank, _ in enumerate(shown.rows[0][1], 1))]]
+    for asked, matches in shown.rows:
         cells = [f"{m.caption} {m.similarity:.2f}{'' if m.correct else '*'}" for m in matches]
         table.append([asked.caption, *cells])
-    print_table(table, "<" * (1 + _MATCHES))
-    print(f"\nNumbers are cosine similarities, and * marks someone else.\n{verdict}")
+    print_table(table, "<" * len(table[0]))
+    print(f"\nNumbers are cosine similarities, and * marks someone else.\n{shown.verdict}")
     print(f"See them in {printable(sheet)}")
     print("Next, with pictures of your own: reidsdk search QUERY.jpg FOLDER --sheet matches.png")

@@ -11,7 +11,6 @@ from reidsdk.cli.options import (
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
-    pictures_in,
     unreadable_as_json,
 )
 from reidsdk.reports.tables import printable
@@ -29,15 +28,11 @@ def command(
 ) -> None:
     """Turn pictures of people into vectors, in a NumPy file."""
     from reidsdk.embedding import Embedder
-    from reidsdk.embedding.vectors import save_vectors
+    from reidsdk.embedding.vectors import embed_to_file
 
-    paths = pictures_in(pictures)
-    with (
-        Embedder(model, device, threads=threads) as embedder,
-        progress_bar("Embedding") as progress,
-    ):
-        unreadable = save_vectors(output, embedder.card, embedder.embed_files(paths, progress))
-    count, dimension = len(paths) - len(unreadable), embedder.card.dimension
+    with Embedder(model, device, threads=threads) as embedder, progress_bar("Embedding") as bar:
+        count, unreadable = embed_to_file(embedder, pictures, output, progress=bar)
+    dimension = embedder.card.dimension
     if as_json:
         summary = {"output": output, "vectors": count, "dimension": dimension}
         print_json(summary | {"unreadable": unreadable_as_json(unreadable)})

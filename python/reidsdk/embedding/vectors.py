@@ -9,15 +9,19 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder, FileVectors
-from reidsdk.errors import InputError
+from reidsdk.errors import ImageError, InputError
 from reidsdk.files import replacing
+from reidsdk.folders import find_images
+from reidsdk.formats import check_version
 from reidsdk.models.card import ModelCard
 from reidsdk.progress import Progress
 
@@ -28,6 +32,33 @@ def check_vectors_path(path: str | os.PathLike[str]) -> None:
     """Raises unless `path` can name a file of vectors."""
     if Path(path).suffix.lower() != ".npz":
         raise InputError(f"{path}: the name of a file of vectors must end in .npz")
+
+
+class Saved(NamedTuple):
+    """How many vectors were written, and what is wrong with the files that have none."""
+
+    vectors: int
+    unreadable: dict[Path, str]
+
+
+def embed_to_file(
+    embedder: Embedder,
+    pictures: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    output: str | os.PathLike[str],
+    *,
+    progress: Progress | None = None,
+) -> Saved:
+    """Writes the vectors of pictures, and of folders of them, to an owner-only `.npz` file.
+
+    Raises `InputError`, and leaves `output` as it was, if a folder is empty or nothing is readable.
+    """
+    paths: dict[Path, None] = {}
+    for each in map(Path, [pictures] if isinstance(pictures, str | os.PathLike) else pictures):
+        if not (found := find_images(each) if each.is_dir() else [each]):
+            raise ImageError(f"{each}: holds no pictures")
+        paths |= dict.fromkeys(found)
+    unreadable = save_vectors(output, embedder.card, embedder.embed_files(list(paths), progress))
+    return Saved(len(paths) - len(unreadable), unreadable)
 
 
 def save_vectors(
@@ -103,32 +134,42 @@ def embed_paths(
     return FileVectors([path for path in rows if path not in unreadable], vectors, unreadable)
 
 
-def _load(
-    path: str | os.PathLike[str], card: ModelCard
-) -> tuple[list[str], list[list[int]], NDArray[np.float32]]:
+def maker_of(path: str | os.PathLike[str]) -> ModelCard:
+    """The card of the model that made a file of vectors."""
+    with _arrays(path) as arrays:
+        return ModelCard.from_json(arrays["card"].item(), path)
+
+
+@contextmanager
+def _arrays(path: str | os.PathLike[str]) -> Iterator[Any]:
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file of vectors")
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            version = int(arrays["format_version"])
-            if version == FORMAT_VERSION:
-                text, paths = arrays["card"].item(), arrays["paths"].tolist()
-                stamps, vectors = arrays["stamps"].tolist(), arrays["vectors"]
-                if not len(paths) == len(stamps) == len(vectors):
-                    raise ValueError("its arrays differ in length")
+            check_version(path, int(arrays["format_version"]), FORMAT_VERSION, InputError)
+            yield arrays
+    except InputError:
+        raise
     except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
             f"{path}: damaged, or not written by `reidsdk embed` ({error}); embed again"
         ) from error
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: its format version is {version}, and this reidsdk reads version "
-            f"{FORMAT_VERSION}; upgrade reidsdk"
-        )
-    maker = ModelCard.from_json(text, path)
+
+
+def _load(
+    path: str | os.PathLike[str], card: ModelCard
+) -> tuple[list[str], list[list[int]], NDArray[np.float32]]:
+    maker = maker_of(path)
     if (maker.fingerprint, maker.precision) != (card.fingerprint, card.precision):
         theirs, ours = (f"{c.name} ({c.precision}, {c.fingerprint[:12]})" for c in (maker, card))
         raise InputError(
             f"{path}: made by the model {theirs}, not {ours}; use that model, or embed again"
         )
+    with _arrays(path) as arrays:
+        paths, stamps = arrays["paths"].tolist(), arrays["stamps"].tolist()
+        vectors = arrays["vectors"]
+        if not len(paths) == len(stamps) == len(vectors):
+            raise ValueError("its arrays differ in length")
     return paths, stamps, vectors
 
 

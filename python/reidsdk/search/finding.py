@@ -1,0 +1,140 @@
+"""`find`: from query pictures to their matches, and to the files that show them."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+
+from reidsdk import _core
+from reidsdk.calibration.thresholds import threshold_for
+from reidsdk.embedding import Embedder
+from reidsdk.errors import InputError
+from reidsdk.gallery import Gallery
+from reidsdk.gallery.search import GroupBy
+from reidsdk.labels import Between, Names, as_names
+from reidsdk.models.card import Threshold, as_cosine
+from reidsdk.progress import Progress
+from reidsdk.ranking import Index, Matches, Rerank
+from reidsdk.reports.sheet import check_sheet_path, write_sheet
+from reidsdk.reports.tables import check_csv_path, write_csv
+from reidsdk.search.results import Findings, Match, Result
+from reidsdk.search.sources import Paths, Pool, as_paths, check_places, gather, open_embedder
+
+
+def find(
+    queries: Paths,
+    among: Paths,
+    embedder: Embedder | None = None,
+    *,
+    k: int = 10,
+    rerank: Rerank = None,
+    threshold: float | Threshold | None = None,
+    false_match_rate: float | None = None,
+    cameras: Names = None,
+    between: Between | None = None,
+    group_by: GroupBy | None = None,
+    sheet: str | os.PathLike[str] | None = None,
+    csv: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+) -> Findings:
+    """Ranks crops by how much they look like the person in each query.
+
+    Args:
+        queries: Pictures of one person each, or folders of them.
+        among: Folders and `.npz` files of vectors, or one gallery file. Where there are several,
+            a match's `camera` is the one that it is from.
+        embedder: By default, the named model that made `among`'s vectors, or the starter.
+            If it is on a GPU, so is the ranking.
+        k: The most matches for a query.
+        rerank: As for `Index.search`.
+        threshold: The least plain cosine of a match.
+        false_match_rate: The share of searches for a stranger that may return a match. It takes
+            the threshold from the model's card.
+        cameras, between, group_by: As for `Gallery.search`; they need a gallery file.
+        sheet: A contact sheet to draw, as PNG, JPEG or WebP.
+        csv: A CSV file to write, with a row for each match.
+        progress: Called with the pictures embedded and their total, for the queries and again
+            for `among`.
+
+    Returns:
+        A result for each query that could be read, and the files that could not.
+
+    Raises:
+        InputError: An argument is bad, or no query or nothing to search could be read.
+        GalleryError: The gallery file cannot be opened, or is another model's.
+    """
+    asking, places = as_paths(queries, "queries"), as_paths(among, "among")
+    gallery_file = check_places(places)
+    if not gallery_file and (cameras, between, group_by) != (None, None, None):
+        raise InputError(
+            f"{places[0]} has no cameras, times or people to filter or group by; search the "
+            "gallery file that `reidsdk index` makes"
+        )
+    if threshold is not None and false_match_rate is not None:
+        raise InputError("give a threshold or a false-match rate, not both")
+    given = None if threshold is None else as_cosine(threshold)
+    if csv:
+        check_csv_path(csv)
+    if sheet:
+        check_sheet_path(sheet)
+    skip = Path(sheet) if sheet else None  # An earlier run's sheet may lie among the pictures.
+
+    with nullcontext(embedder) if embedder else open_embedder(places) as embedder:
+        card, threads = embedder.card, embedder.threads
+        # The answers are the same on either device, and a build without CUDA has only one.
+        device = embedder.device if _core.cuda_built() else "cpu"
+
+        def least(size: int) -> float | None:
+            if false_match_rate is None:
+                return given
+            return threshold_for(card, size, false_match_rate).similarity
+
+        least(1)  # A model with no such threshold is refused before anything is embedded.
+        asked = gather(asking, embedder, skip=skip, progress=progress)
+        if gallery_file:
+            with Gallery(gallery_file, card, device=device, threads=threads) as gallery:
+                size, unreadable = len(gallery), asked.unreadable
+                named = _known_cameras(gallery, cameras)
+                hits = gallery.search(
+                    asked.vectors, k, rerank, named, between, group_by, least(size)
+                )
+            matches = [[Match(**hit._asdict()) for hit in found] for found in hits]
+        else:
+            several = len(places) > 1
+            pool = gather(places, embedder, as_cameras=several, skip=skip, progress=progress)
+            size, unreadable = len(pool.sightings), asked.unreadable | pool.unreadable
+            index = Index(pool.vectors, device=device, threads=threads)
+            matches = _matches(pool, index.search(asked.vectors, k, rerank, threshold=least(size)))
+
+    findings = Findings(list(map(Result, asked.sightings, matches)), size, unreadable)
+    if csv:
+        write_csv(csv, findings.table())
+    if sheet:
+        method = "none" if rerank is None else rerank if rerank == "auto" else type(rerank).__name__
+        subtitle = f"Among {size:,} pictures in {', '.join(map(str, places))}. Model: {card.name}."
+        write_sheet(sheet, findings.tiles(), subtitle=f"{subtitle} Re-ranking: {method}.")
+    return findings
+
+
+def _known_cameras(gallery: Gallery, cameras: Names) -> list[str] | None:
+    """A misspelt camera would otherwise read as "nobody was there"."""
+    if cameras is None:
+        return None
+    named, known = as_names(cameras, "camera"), gallery.cameras()
+    if unknown := sorted(set(named) - set(known)):
+        raise InputError(
+            f"{gallery.path} has no camera {unknown[0]!r}; it has {', '.join(known) or 'none'}"
+        )
+    return named
+
+
+def _matches(pool: Pool, found: Matches) -> list[list[Match]]:
+    columns = found.indices.tolist(), found.similarities.tolist(), found.distances.tolist()
+    return [
+        [
+            Match(**asdict(pool.sightings[row]), similarity=similarity, distance=distance)
+            for row, similarity, distance in zip(*query, strict=True)
+            if row >= 0
+        ]
+        for query in zip(*columns, strict=True)
+    ]

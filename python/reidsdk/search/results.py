@@ -1,0 +1,94 @@
+"""What a search found, and its forms as JSON, as a table and as a contact sheet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from reidsdk.reports.sheet import Row, Tile
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    """One crop of one person. `key` is a picture's path, or a gallery's key for it.
+
+    `time` is in Unix seconds. A label that is not known is None.
+    """
+
+    key: str
+    person: str | None = None
+    camera: str | None = None
+    time: float | None = None
+    track: str | None = None
+
+    def labels(self) -> dict[str, Any]:
+        """All but the key, as JSON values. The time is local, in ISO 8601."""
+        labels = {name: getattr(self, name) for name in LABELS}
+        if self.time is not None:
+            moment = datetime.fromtimestamp(self.time).astimezone()
+            labels["time"] = moment.isoformat("T", "milliseconds")
+        return labels
+
+    def tile(self, similarity: float | None = None) -> Tile:
+        """Its picture, for a contact sheet."""
+        return Tile(Path(self.key), self.person or self.camera or "", similarity)
+
+
+LABELS = tuple(field.name for field in fields(Sighting) if field.name != "key")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Match(Sighting):
+    """A sighting that a search found. `distance` ranked it; `similarity` is the plain cosine."""
+
+    similarity: float
+    distance: float
+
+    def summary(self) -> dict[str, Any]:
+        """Its fields as JSON values."""
+        scores = {"similarity": round(self.similarity, 6), "distance": round(self.distance, 6)}
+        return {"key": self.key} | scores | self.labels()
+
+
+@dataclass(frozen=True)
+class Result:
+    """One query's matches, best first."""
+
+    query: Sighting
+    matches: list[Match]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A result for each query, from among `searched` crops, less the `unreadable` files."""
+
+    results: list[Result]
+    searched: int
+    unreadable: dict[Path, str]
+
+    def summary(self) -> dict[str, Any]:
+        """What `reidsdk search --json` prints."""
+        results = [
+            {"query": each.query.key, "matches": [match.summary() for match in each.matches]}
+            for each in self.results
+        ]
+        unreadable = {str(path): reason for path, reason in self.unreadable.items()}
+        return {"results": results, "unreadable": unreadable}
+
+    def table(self) -> Iterator[tuple[object, ...]]:
+        """A header, then a row for each match. A query with no match has a row of its own."""
+        names = ("key", "similarity", "distance", *LABELS)
+        yield "query", "rank", *names
+        for each in self.results:
+            for rank, match in enumerate(each.matches, 1):
+                yield each.query.key, rank, *map(match.summary().get, names)
+            if not each.matches:
+                yield each.query.key, None, *(None for _ in names)
+
+    def tiles(self) -> list[Row]:
+        """The rows of a contact sheet."""
+        return [
+            (each.query.tile(), [match.tile(match.similarity) for match in each.matches])
+            for each in self.results
+        ]

@@ -1,0 +1,148 @@
+"""From the paths that a search is given to sightings and their vectors."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.embedding import Embedder, FileVectors
+from reidsdk.embedding.vectors import embed_paths, load_vectors, maker_of
+from reidsdk.errors import ImageError, InputError
+from reidsdk.folders import IMAGE_SUFFIXES, find_images
+from reidsdk.gallery.model import embedder_for
+from reidsdk.models.named import name_of
+from reidsdk.progress import Progress
+from reidsdk.search.results import Sighting
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Row i of `vectors` is of `sightings[i]`."""
+
+    sightings: list[Sighting]
+    vectors: NDArray[np.float32]
+    unreadable: dict[Path, str]
+
+
+def as_paths(paths: Paths, what: str) -> list[Path]:
+    """One path or several, each once."""
+    given = [paths] if isinstance(paths, str | bytes) or not isinstance(paths, Iterable) else paths
+    found = []
+    for path in given:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{what} must be paths, not {type(path).__name__}")
+        found.append(Path(path))
+    if not found:
+        raise InputError("name the query, then what to search, as in: search query.jpg FOLDER")
+    return list(dict.fromkeys(found))
+
+
+def is_picture(path: Path) -> bool:
+    """Whether `path` is named as a picture is, whether or not it exists."""
+    return path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
+
+
+def is_saved_vectors(path: Path) -> bool:
+    """Whether `path` is a file that `reidsdk embed` may have written."""
+    return path.suffix.lower() == ".npz" and path.is_file()
+
+
+def is_gallery(path: Path) -> bool:
+    """Whether `path` is a file of no other kind that a search takes."""
+    return path.is_file() and not (is_picture(path) or is_saved_vectors(path))
+
+
+def split_arguments(paths: Sequence[Path]) -> tuple[Sequence[Path], Sequence[Path]]:
+    """A command line's queries, and what follows them: the places to search.
+
+    The queries run to the last picture, or are the first path alone. A gallery file is searched
+    by itself, so all that stands before one is a query.
+    """
+    pictures = [number for number, path in enumerate(paths) if is_picture(path)]
+    end = max(pictures, default=0) + 1
+    if is_gallery(paths[-1]) and all(path.is_dir() for path in paths[end:-1]):
+        end = len(paths) - 1
+    return paths[:end], paths[end:]
+
+
+def check_places(among: Sequence[Path]) -> Path | None:
+    """Raises unless `among` can be searched together. Returns the gallery file, if it is one."""
+    for path in among:
+        if not (path.is_dir() or path.is_file()):
+            raise InputError(f"{path}: no such folder or file")
+        if is_gallery(path) and not path.stat().st_size:  # A Gallery would start a new file in it.
+            raise InputError(f"{path}: the file is empty")
+        if is_gallery(path) and len(among) > 1:
+            raise InputError(f"{path}: a gallery file is searched by itself; give only one")
+    return among[0] if is_gallery(among[0]) else None
+
+
+def open_embedder(
+    among: Paths,
+    model: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Embedder:
+    """Opens `model`, or else the named model whose vectors `among` holds, or else the starter.
+
+    The other arguments, and the errors, are those of `Embedder`.
+    """
+    places = as_paths(among, "among")
+    if gallery := check_places(places):
+        return embedder_for(gallery, model, device, threads)
+    if model is None and (saved := next(filter(is_saved_vectors, places), None)):
+        model = name_of(maker_of(saved).fingerprint)
+    return Embedder(model, device, threads=threads)
+
+
+def gather(
+    sources: Sequence[Path],
+    embedder: Embedder,
+    *,
+    as_cameras: bool = False,
+    skip: Path | None = None,
+    progress: Progress | None = None,
+) -> Pool:
+    """The crops of pictures, folders and saved vectors, each once. Raises if there are none.
+
+    With `as_cameras`, each source's name is its crops' camera. The picture `skip` is left out.
+    """
+    parts: list[FileVectors] = []
+    cameras: dict[Path, str | None] = {}
+    pictures: list[Path] = []
+    empty: dict[Path, str] = {}
+    for source in sources:
+        if is_saved_vectors(source):
+            parts.append(load_vectors(source, embedder.card))
+            paths = parts[-1].paths
+        else:
+            listed = find_images(source) if source.is_dir() else [source]
+            paths = [path for path in listed if not _is(path, skip)]
+            pictures += paths
+        if not paths:
+            empty[source] = f"{source}: holds no pictures"
+        if as_cameras:
+            cameras |= dict.fromkeys(paths, str(source))
+    parts.append(embed_paths(embedder, pictures, progress=progress))
+
+    unreadable = empty | parts[-1].unreadable
+    paths = [path for part in parts for path in part.paths]
+    if not paths:
+        raise ImageError(next(iter(unreadable.values())))
+    filled = [part.vectors for part in parts if part.paths]
+    vectors = filled[0] if len(filled) == 1 else np.concatenate(filled)
+    if len(sources) > 1:  # They may overlap, and a picture's last vector is its newest.
+        rows = sorted({path.absolute(): row for row, path in enumerate(paths)}.values())
+        paths, vectors = [paths[row] for row in rows], vectors[rows]
+    sightings = [Sighting(str(path), camera=cameras.get(path)) for path in paths]
+    return Pool(sightings, vectors, unreadable)
+
+
+def _is(path: Path, other: Path | None) -> bool:
+    return other is not None and path.name == other.name and path.resolve() == other.resolve()
