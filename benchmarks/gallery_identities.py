@@ -1,39 +1,31 @@
-"""Cuts the true tracks of PETS09-S2L1 into short pieces, and has `Identities` join them again.
+"""`Identities` with its default settings and no labels, on a video and on a site of three cameras.
 
-python benchmarks/gallery_identities.py vtest.avi gt.txt CUHK01
+python benchmarks/gallery_identities.py --pets PETS09-S2L1 --ward WARD
 
-The threshold is fitted on the training people of another data set, which the model must not have
-been trained on. Nothing is fitted on PETS.
+PETS09-S2L1 is a folder as MOTChallenge gives it. Its true tracks are cut into short pieces, which
+`Identities` must join again. In WARD a track is one person's pictures from one camera.
 """
 
 import argparse
 import time
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from reidsdk import Embedder, Gallery, Identities, ModelCard
-from reidsdk.datasets import read_dataset
-from reidsdk.gallery import measure_scores
 
 FRAME_RATE = 7
 # The ground truth gives a person who comes back a new track. These joins are model-labelled.
 SAME_PERSON = {19: 1, 13: 2, 11: 3, 12: 4, 9: 5, 10: 6, 14: 8, 15: 8, 18: 8}
 Numbers = NDArray[np.int64]
-
-
-def embed(embedder: Embedder, video: Path, truth: NDArray[np.float64]) -> NDArray[np.float32]:
-    vectors = np.empty((len(truth), embedder.card.dimension), np.float32)
-    frames = cv2.VideoCapture(str(video))
-    for number in range(1, int(truth[:, 0].max()) + 1):
-        rows = truth[:, 0] == number
-        boxes = truth[rows, 2:6] - (1, 1, 0, 0)  # MOT counts from 1.
-        found = embedder.embed_boxes(frames.read()[1], boxes, color="bgr", box_format="xywh")
-        vectors[rows] = found.vectors
-    return vectors
+Vectors = NDArray[np.float32]
+Frame = tuple[int, float, Numbers]
+"""A camera, a time, and the rows that it saw then."""
 
 
 def idf1(truth: Numbers, given: Numbers) -> float:
@@ -44,72 +36,114 @@ def idf1(truth: Numbers, given: Numbers) -> float:
     return float(2 * agreed / (len(truth) + np.count_nonzero(given)))
 
 
+def pair_f1(truth: Numbers, given: Numbers) -> float:
+    """The F1 of the pairs of tracks that share an identity. A track given 0 pairs with none."""
+
+    def pairs(*labels: Numbers) -> int:
+        sizes = np.unique(np.column_stack(labels), axis=0, return_counts=True)[1]
+        return int((sizes * (sizes - 1)).sum())
+
+    decided = given > 0
+    return 2 * pairs(truth[decided], given[decided]) / (pairs(truth) + pairs(given[decided]))
+
+
 def join(
-    card: ModelCard,
-    threshold: float,
-    frames: Numbers,
-    pieces: Numbers,
-    vectors: NDArray[np.float32],
-) -> tuple[Numbers, Numbers]:
-    """Each box's identity as given at the time, and as its piece's last answer has it."""
-    live, last = np.zeros_like(pieces), np.zeros(pieces.max() + 1, np.int64)
-    with Gallery(":memory:", card) as gallery, Identities(gallery, threshold) as identities:
-        for frame in np.unique(frames):
-            rows = frames == frame
-            answers = identities.observe("view 1", pieces[rows], vectors[rows], frame / FRAME_RATE)
-            live[rows] = last[pieces[rows]] = [answer.identity or 0 for answer in answers]
-    return live, last[pieces]
+    card: ModelCard, frames: Iterable[Frame], tracks: Numbers, vectors: Vectors
+) -> dict[str, Numbers]:
+    """Each row's identity as given at the time, as its track's last answer, and after merges."""
+    live, last = np.zeros_like(tracks), np.zeros(tracks.max() + 1, np.int64)
+    with Gallery(":memory:", card, threads=1) as gallery, Identities(gallery) as identities:
+        for camera, when, rows in frames:
+            answers = identities.observe(camera, tracks[rows], vectors[rows], when)
+            live[rows] = [answer.identity or 0 for answer in answers]
+            last[tracks[rows]] = np.where(live[rows], live[rows], last[tracks[rows]])
+    merged = np.array([identities.current(each) for each in last])
+    return {"as given": live, "last answers": last[tracks], "after merges": merged[tracks]}
 
 
-def report(
-    card: ModelCard, threshold: float, truth: NDArray[np.float64], vectors: NDArray[np.float32]
-) -> None:
+def count(given: Numbers) -> int:
+    return len(set(given.tolist()) - {0})
+
+
+def embed_video(embedder: Embedder, folder: Path, truth: NDArray[np.float64]) -> Vectors:
+    vectors = np.empty((len(truth), embedder.card.dimension), np.float32)
+    for number in np.unique(truth[:, 0]).astype(int):
+        rows = truth[:, 0] == number
+        boxes = truth[rows, 2:6] - (1, 1, 0, 0)  # MOT counts from 1.
+        with Image.open(folder / "img1" / f"{number:06}.jpg") as frame:
+            vectors[rows] = embedder.embed_boxes(frame, boxes, box_format="xywh").vectors
+    return vectors
+
+
+def pets(card: ModelCard, truth: NDArray[np.float64], vectors: Vectors) -> None:
     frames, tracks = truth[:, :2].astype(np.int64).T
     people = np.array([SAME_PERSON.get(track, track) for track in tracks.tolist()])
     age = frames - np.array([frames[tracks == track].min() for track in tracks])
+    print("PETS09-S2L1: IDF1 against its 10 people, and people counted")
+    for title, period in [("Uncut", 0), ("Pieces of 2 s", 2), ("Every other piece lost", 4)]:
+        length = period * FRAME_RATE or 1000
+        kept = age % length < (2 * FRAME_RATE if period else length)
+        pieces = 1 + np.unique((1000 * tracks + age // length)[kept], return_inverse=True)[1]
+        shown = [(1, n / FRAME_RATE, np.flatnonzero(frames[kept] == n)) for n in np.unique(frames)]
+        start = time.process_time()
+        results = {"not joined": pieces} | join(card, shown, pieces, vectors[kept])
+        print(f"{title} ({(time.process_time() - start) / len(shown) * 1e3:.2f} ms a frame)")
+        for name, given in results.items():
+            print(f"  {name:<14}{idf1(people[kept], given):6.1%} {count(given):4}")
 
-    def line(name: str, rows: NDArray[np.bool_], given: Numbers) -> None:
-        scores = (f"{idf1(each[rows], given):6.1%}" for each in (people, tracks))
-        print(f"  {name:<32}{'  '.join(scores)}  {len(set(given.tolist()) - {0}):4}")
 
-    print(
-        f"Threshold {threshold:.3f}. IDF1 against 10 people, and against 19 tracks; people counted"
-    )
-    line("The uncut tracks", age >= 0, tracks)
-    for title, period in [("Pieces of 2 s", 2), ("Pieces of 2 s, with 2 s lost between", 4)]:
-        rows = age % (period * FRAME_RATE) < 2 * FRAME_RATE
-        names = 1000 * tracks[rows] + age[rows] // (period * FRAME_RATE)
-        pieces = 1 + np.unique(names, return_inverse=True)[1]
-        start = time.perf_counter()
-        live, settled = join(card, threshold, frames[rows], pieces, vectors[rows])
-        print(f"{title} ({(time.perf_counter() - start) / frames.max() * 1e3:.2f} ms a frame)")
-        line("No joining", rows, pieces)
-        line("Identities, settled", rows, settled)
-        line("Identities, live", rows, live)
+def ward(card: ModelCard, people: Numbers, cameras: Numbers, vectors: Vectors) -> None:
+    """WARD has no times. Each camera sees one track at a time, in a random order of its own."""
+    _, first, tracks = np.unique(100 * people + cameras, return_index=True, return_inverse=True)
+    print(f"WARD: pair F1 of {len(first)} tracks, and people counted of {count(people)}")
+    for seed in range(3):
+        turn = np.random.default_rng(seed).permutation(len(first))[tracks]
+        recordings = [
+            (camera, step / FRAME_RATE, row[None])
+            for camera in np.unique(cameras).tolist()
+            for step, row in enumerate(
+                np.flatnonzero(cameras == camera)[
+                    np.argsort(turn[cameras == camera], kind="stable")
+                ]
+            )
+        ]
+        live = sorted(recordings, key=lambda frame: frame[1])
+        for title, frames in [("live", live), ("one recording after another", recordings)]:
+            results = join(card, frames, tracks, vectors)
+            figures = (
+                f"{name} {pair_f1(people[first], given[first]):.3f}, {count(given[first])}"
+                for name, given in list(results.items())[1:]
+            )
+            print(f"  seed {seed}, {title + ':':<29}{'; '.join(figures)}")
+
+
+def cached(folder: Path | None, name: str, embed: Callable[[], Vectors]) -> Vectors:
+    if folder is None:
+        return embed()
+    if not (path := folder / f"{name}.npy").exists():
+        np.save(path, embed())
+    return np.asarray(np.load(path), np.float32)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("video", type=Path)
-    parser.add_argument("tracks", type=Path)
-    parser.add_argument("calibration", type=Path)
-    parser.add_argument("--model", type=Path)
-    parser.add_argument("--also", type=float, nargs="+", default=[], help="other thresholds")
+    parser.add_argument("--pets", type=Path)
+    parser.add_argument("--ward", type=Path)
+    parser.add_argument("--model")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the vectors")
     given = parser.parse_args()
     embedder = Embedder(given.model)
-    crops = read_dataset(given.calibration).train
-    scores = measure_scores(
-        embedder.embed([crop.path for crop in crops]),
-        [crop.person for crop in crops],
-        cameras=[crop.camera for crop in crops],
-        gallery_size=100,
-        pooled=True,
-    )
-    truth = np.loadtxt(given.tracks, delimiter=",")
-    truth = truth[truth[:, 6] > 0]  # The others are marked to be ignored.
-    vectors = embed(embedder, given.video, truth)
-    for threshold in (scores.threshold(0.01).similarity, *given.also):
-        report(embedder.card, threshold, truth, vectors)
+    card = embedder.card
+    if given.pets:
+        truth = np.loadtxt(given.pets / "gt" / "gt.txt", delimiter=",")
+        truth = truth[truth[:, 6] > 0]  # The others are marked to be ignored.
+        embed = partial(embed_video, embedder, given.pets, truth)
+        pets(card, truth, cached(given.cache, f"pets-{card.fingerprint}", embed))
+    if given.ward:
+        paths = sorted(given.ward.glob("*.png"))
+        people, cameras = np.array([(int(p.stem[:4]), int(p.stem[4:8])) for p in paths]).T
+        vectors = cached(given.cache, f"ward-{card.fingerprint}", partial(embedder.embed, paths))
+        ward(card, people, cameras, vectors)
 
 
 if __name__ == "__main__":

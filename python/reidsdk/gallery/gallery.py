@@ -58,12 +58,12 @@ class Gallery:
             return Index(dimension=dimension, device=device, threads=threads)
 
         new_index(card.dimension if card else 1)  # A bad setting must not leave a file behind.
-        self.path = os.fspath(path)
+        self.path: str = os.fspath(path)
         self._replica = Replica(self.path, card, new_index, float(timeout))
         header = self._replica.store.header
         self.model_name = header.model_name
         self.fingerprint = header.fingerprint
-        self.dimension = header.dimension
+        self.dimension: int = header.dimension
 
     def add(
         self,

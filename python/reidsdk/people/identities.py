@@ -1,88 +1,76 @@
 """`Identities`: one lasting number for each person, across tracks and cameras."""
 
-import secrets
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+import time as machine
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from math import inf
+from numbers import Integral, Real
+from typing import Self
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from reidsdk.calibration.sightings import unit_rows
 from reidsdk.errors import InputError
-from reidsdk.gallery.gallery import Gallery
-from reidsdk.labels import EARLIEST, Name, Time, as_distinct_names, as_name, as_seconds
+from reidsdk.gallery import Gallery
+from reidsdk.labels import Name, Time, as_distinct_names, as_name, as_seconds
 from reidsdk.models.card import Threshold, as_cosine
-from reidsdk.ranking.arrays import as_storable
+from reidsdk.people.live.clock import Clock
+from reidsdk.people.live.roster import Merge, Roster
+from reidsdk.people.live.tracks import Camera, Decision, Track
+from reidsdk.ranking.arrays import as_integer, as_storable
 
-_KEY_PREFIX = "identities/"
+__all__ = ["Decision", "Identities", "Merge"]
+
 _STORE_EVERY = 2.0
-_NOBODY = (-np.inf, 0)
-
-
-class Decision(NamedTuple):
-    """Who a track is. `identity` is None while undecided; `similarity` is the best cosine found."""
-
-    status: Literal["matched", "new", "undecided"]
-    identity: int | None = None
-    similarity: float | None = None
-
-
-@dataclass(eq=False)
-class _Track:
-    camera: str
-    name: str
-    first: float
-    last: float
-    pooled: NDArray[np.float64]
-    key: str = field(default_factory=lambda: _KEY_PREFIX + secrets.token_hex(8))
-    observations: int = 0
-    decision: Decision = field(default=Decision("undecided"))
-    decided_at: float = 0.0
-    stored_at: float = -np.inf
-
-
-@dataclass
-class _Camera:
-    time: float = -np.inf
-    tracks: dict[str, _Track] = field(default_factory=dict)
-    # When each identity was last here, in a track that has ended.
-    left: dict[int, float] = field(default_factory=dict)
-
-    def seen_with(self, track: _Track) -> set[int]:
-        """The identities that this camera has seen since the track began: other people."""
-        ended = {identity for identity, last in self.left.items() if last >= track.first}
-        live = (each.decision.identity for each in self.tracks.values() if each.last >= track.first)
-        return ended | {identity for identity in live if identity is not None}
 
 
 class Identities:
     """Joins trackers' short-lived tracks into identities, which it keeps in a gallery of its own.
 
-    A track's vectors are pooled, and compared with those of earlier tracks once there are
-    `min_observations`. It is *matched* if one identity reaches the cosine `threshold` and leads the
-    rest by `margin`, and *new* if all fall short by `margin`. Otherwise it is *undecided* until
-    `max_observations`, when the threshold alone decides. A track ends when it is unseen for
-    `track_timeout` seconds, and its vector is erased when it is unseen for `forget_after`.
+    A track's vectors are pooled, and compared with the identities so far. It is *matched* if one
+    reaches the threshold and leads the rest by `margin`, and *new* if all fall short by `margin`.
+    Otherwise it is *undecided*. Identities that later prove to be one person are merged. Each
+    camera has its own clock, and threads may share an `Identities`.
+
+    Args:
+        gallery: Holds an entry for each track, with its identity as the person.
+        threshold: A plain cosine between tracks. By default the threshold and the cameras' casts
+            are learnt from the tracks as they come.
+        forget_after: Seconds after which an unseen track's vector is erased.
+        track_timeout: Seconds after which a track that is missing from the frames has ended.
+        min_observations: Views before any decision, unless frames are far apart.
+        max_observations: Views after which the threshold alone decides.
+        margin: In cosine.
+        on_merge: Called with each `Merge`, in order, before the call that made it returns.
+
+    Raises:
+        InputError: A setting is out of range, the threshold was fitted for single crops, or the
+            gallery holds other entries.
     """
 
     def __init__(
         self,
         gallery: Gallery,
-        threshold: float | Threshold,
+        threshold: float | Threshold | None = None,
         *,
         forget_after: float = 3600.0,
         track_timeout: float = 10.0,
         min_observations: int = 3,
         max_observations: int = 10,
         margin: float = 0.05,
+        on_merge: Callable[[Merge], object] | None = None,
     ) -> None:
-        if not 1 <= min_observations <= max_observations:
+        if not isinstance(gallery, Gallery):
+            raise InputError(f"gallery is {gallery!r:.80}; give a Gallery(':memory:', embedder)")
+        counts = min_observations, max_observations
+        if not (all(isinstance(each, Integral) for each in counts) and 1 <= counts[0] <= counts[1]):
             raise InputError(
                 f"min_observations is {min_observations} and max_observations {max_observations}; "
-                "they must be 1 or more, and in that order"
+                "they must be whole numbers from 1, and in that order"
             )
-        if not (forget_after > 0 and track_timeout > 0 and margin >= 0):
+        numbers = all(isinstance(each, Real) for each in (forget_after, track_timeout, margin))
+        if not (numbers and forget_after > 0 and track_timeout > 0 and margin >= 0):
             raise InputError(
                 f"forget_after ({forget_after}) and track_timeout ({track_timeout}) must be over 0 "
                 f"seconds, and margin ({margin}) at least 0"
@@ -90,78 +78,93 @@ class Identities:
         if isinstance(threshold, Threshold) and not threshold.pooled:
             raise InputError(
                 "this threshold is for single crops, and would match too many strangers' tracks; "
-                "fit one with `reidsdk threshold --pooled`, or measure_scores(..., pooled=True)"
+                "leave it out, or fit one with `reidsdk threshold --pooled`"
             )
-        self._threshold = as_cosine(threshold)
-        self._gallery = gallery
+        if not (on_merge is None or callable(on_merge)):
+            raise InputError(f"on_merge is {on_merge!r:.80}; give a function that takes a Merge")
+        given = None if threshold is None else as_cosine(threshold)
+        self._roster = Roster(gallery, given, forget_after)
+        self._dimension = gallery.dimension
         self._forget_after = forget_after
         self._track_timeout = min(track_timeout, forget_after)
-        self._min_observations = min_observations
-        self._max_observations = max_observations
+        self._min_observations, self._max_observations = counts
         self._margin = margin
-        self._cameras: dict[str, _Camera] = {}
-        self._lock = threading.Lock()
-        for entry in gallery.entries():
-            if not entry.key.startswith(_KEY_PREFIX):
-                raise InputError(
-                    f"{gallery.path} holds {entry.key!r}, which Identities did not add and would "
-                    "expire; give it a gallery of its own"
-                )
+        self._on_merge = on_merge
+        self._cameras: dict[str, Camera] = {}
+        self._lock = threading.RLock()
+        self._catch_up()
+        self._roster.honour_erasures()
+
+    @property
+    def threshold(self) -> float:
+        """The threshold that was given, or the one that has been learnt so far."""
+        return self._roster.learner.threshold
 
     def observe(
         self, camera: Name, tracks: Iterable[Name], vectors: ArrayLike, time: Time
     ) -> list[Decision]:
-        """Takes one frame's tracks, with a vector each, and says who each is."""
-        camera, now = as_name(camera, "camera"), as_seconds(time, "time")
-        names = as_distinct_names(tracks, "track")
-        rows = as_storable(vectors, len(names), self._gallery.dimension).astype(np.float64)
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-        with self._lock:
-            view = self._cameras.setdefault(camera, _Camera())
-            if now < view.time:
-                raise InputError(
-                    f"camera {camera!r} gave time {now} after {view.time}; give each camera's "
-                    "frames in order"
-                )
-            view.time = now
-            self._end(view, now - self._track_timeout)
-            seen = []
-            for name, row in zip(names, rows, strict=True):
-                if name not in view.tracks:
-                    view.tracks[name] = _Track(camera, name, now, now, np.zeros_like(row))
-                track = view.tracks[name]
-                track.pooled += row
-                track.observations += 1
-                track.last = now
-                seen.append(track)
-            self._separate(view)
+        """Takes one frame's N tracks, with their (N, D) vectors, and says who each is.
 
-            waiting = [
-                track
-                for track in seen
-                if track.decision.identity is None
-                and track.observations >= self._min_observations
-                and track.pooled.any()
-            ]
-            if waiting:
-                # A track that was just lost is the likeliest match, so its last views must count.
-                self._store(each for each in view.tracks.values() if each.last < now)
-            self._expire(now)
-            self._decide(view, waiting)
-            if any(self._is_due(track) for track in seen):
-                self._store(view.tracks.values())
+        `time` is in seconds, or an aware datetime, on that camera's own clock. Raises `InputError`
+        for a track given twice, a zero or NaN vector or a bad time, and then changes nothing.
+        """
+        camera, stamp = as_name(camera, "camera"), as_seconds(time, "time")
+        names = as_distinct_names(tracks, "track")
+        views = unit_rows(as_storable(vectors, len(names), self._dimension), self._dimension)
+        roster = self._roster
+        with self._changing():
+            view = self._advance(camera, stamp)
+            view.end(view.clock.now - self._forget_after)
+            seen, ended = view.see(
+                names, views, roster.learner.clean, self.threshold, self._min_observations
+            )
+            for track in seen:
+                if track.decision.identity:
+                    roster.update(track)
+            roster.forget(view.impostors())
+            self._expire()
+            self._finish(ended)
+            if roster.learner.due:
+                roster.review()
+            grown = [t for t in seen if t.decision.identity and t.views >= 2 * t.reviewed_at]
+            for track in grown:
+                track.reviewed_at = track.views
+            roster.reconsider([track.decision.identity for track in grown])
+
+            least = 1 if view.sparse else self._min_observations
+            patience = 0 if view.sparse else self._max_observations
+            waiting = (t for t in seen if not t.decision.identity and t.views >= least)
+            roster.decide({t: self._margin if t.views < patience else 0.0 for t in waiting})
+            if ended or roster.untold or any(map(self._is_due, seen)):
+                roster.save()
             return [track.decision for track in seen]
 
-    def expire(self, now: Time) -> None:
-        """Erases what is `forget_after` old. `observe` does too; call this while cameras rest."""
+    def current(self, identity: int) -> int:
+        """The number that an identity has now, after any merges."""
         with self._lock:
-            self._expire(as_seconds(now, "now"))
+            return self._roster.current(as_integer(identity, "identity"))
+
+    def expire(self, now: Time | None = None) -> None:
+        """Erases what is `forget_after` old. `observe` does too; call this while cameras rest.
+
+        A track's age is taken by its camera's clock and by the machine's. `now` says that the
+        cameras' time has come further than their last frames.
+        """
+        stamp = -inf if now is None else as_seconds(now, "now")
+        with self._changing():
+            self._expire(stamp)
+            self._roster.honour_erasures()
+            if self._roster.learner.due:
+                self._roster.review()
+            self._roster.save()
 
     def close(self) -> None:
-        """Ends every track, storing its last views. The gallery stays open."""
-        with self._lock:
+        """Ends every track, makes the last merges and stores it all. The gallery stays open."""
+        with self._changing():
             for view in self._cameras.values():
-                self._end(view, np.inf)
+                self._finish(view.end(inf))
+            self._roster.review()
+            self._roster.save()
 
     def __enter__(self) -> Self:
         return self
@@ -169,96 +172,52 @@ class Identities:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _separate(self, view: _Camera) -> None:
-        """When a lost track comes back, whoever took its identity meanwhile is somebody else."""
-        holders: dict[int, list[_Track]] = {}
-        for track in sorted(view.tracks.values(), key=lambda each: each.decided_at):
-            if (identity := track.decision.identity) is not None:
-                earlier = holders.setdefault(identity, [])
-                if any(each.last >= track.first and track.last >= each.first for each in earlier):
-                    self._gallery.discard(track.key)
-                    track.decision, track.stored_at = Decision("undecided"), -np.inf
-                else:
-                    earlier.append(track)
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Takes in erasures first, and tells of merges afterwards."""
+        with self._lock:
+            self._catch_up()
+            yield
+            while self._roster.untold:
+                merge = self._roster.untold.popleft()
+                if self._on_merge:
+                    self._on_merge(merge)
 
-    def _decide(self, view: _Camera, waiting: list[_Track]) -> None:
-        if not waiting:
-            return
-        others = {track: view.seen_with(track) for track in waiting}
-        depth = max(map(len, others.values())) + len(waiting) + 1
-        queries = np.array([track.pooled for track in waiting], np.float32)
-        found = self._gallery.search(queries, depth, group_by="person")
-        options = {
-            track: [
-                (hit.similarity, int(hit.person))
-                for hit in reversed(hits)
-                if hit.person and int(hit.person) not in others[track]
-            ]
-            for track, hits in zip(waiting, found, strict=True)
-        }
-        strangers, taken = [], set[int]()
-        while options:
-            for choices in options.values():
-                while choices and choices[-1][1] in taken:
-                    choices.pop()
-            # The surest match goes first, and takes its identity from the rest.
-            track = max(options, key=lambda each: options[each][-1:])
-            free = (choice for choice in reversed(options.pop(track)) if choice[1] not in taken)
-            (best, identity), (second, _) = next(free, _NOBODY), next(free, _NOBODY)
-            margin = self._margin if track.observations < self._max_observations else 0.0
-            track.decision = Decision("undecided", None, best if identity else None)
-            track.decided_at = track.last
-            if best >= self._threshold and best - second >= margin:
-                track.decision = Decision("matched", identity, best)
-                taken.add(identity)
-            elif best < self._threshold - margin:
-                strangers.append(track)
-        if strangers:
-            numbers = self._gallery.new_numbers(len(strangers))
-            strangers.sort(key=waiting.index)
-            for track, number in zip(strangers, numbers, strict=True):
-                track.decision = Decision("new", number, track.decision.similarity)
+    def _catch_up(self) -> None:
+        for track in self._roster.catch_up():
+            view = self._cameras.get(track.camera)
+            if view is None or (track.last > view.clock.now and not view.tracks):
+                clock = Clock(track.stamp, track.last)
+                self._cameras[track.camera] = Camera(track.camera, clock, self._track_timeout)
 
-    def _is_due(self, track: _Track) -> bool:
-        every = min(_STORE_EVERY, self._forget_after / 2)
-        return track.decision.identity is not None and track.last - track.stored_at >= every
+    def _advance(self, camera: str, stamp: float) -> Camera:
+        if camera not in self._cameras:
+            self._cameras[camera] = Camera(camera, Clock(stamp), self._track_timeout)
+        view = self._cameras[camera]
+        if view.clock.advance(stamp):
+            rivals = (track.rival for track in view.tracks.values() if track.rival)
+            for track in [*self._roster.memory.tracks(), *view.tracks.values(), *rivals]:
+                if track.camera == camera and track.rewind(view.clock) and track.decision.identity:
+                    self._roster.update(track)
+        view.lead = max(each.clock.stamp for each in self._cameras.values())
+        return view
 
-    def _store(self, tracks: Iterable[_Track]) -> None:
-        stale = [
-            track
-            for track in tracks
-            if track.decision.identity is not None
-            and track.stored_at < track.last
-            and track.pooled.any()
-        ]
-        if stale:
-            self._gallery.add(
-                [track.key for track in stale],
-                np.array([track.pooled for track in stale]),
-                person=[track.decision.identity for track in stale],
-                camera=[track.camera for track in stale],
-                time=[track.last for track in stale],
-                track=[track.name for track in stale],
-            )
-            for track in stale:
-                track.stored_at = track.last
-
-    def _end(self, view: _Camera, before: float) -> None:
-        ended = [track for track in view.tracks.values() if track.last < before]
-        if not ended:
-            return
-        self._store(ended)
+    def _finish(self, ended: list[Track]) -> None:
+        """Has the last word on tracks that have ended."""
         for track in ended:
-            del view.tracks[track.name]
-            if (identity := track.decision.identity) is not None:
-                view.left[identity] = max(track.last, view.left.get(identity, -np.inf))
-        began = min((track.first for track in view.tracks.values()), default=np.inf)
-        view.left = {identity: last for identity, last in view.left.items() if last >= began}
+            if not track.decision.identity and track.views >= self._min_observations:
+                self._roster.decide({track: 0.0})
+        identities = [track.decision.identity for track in ended if track.decision.identity]
+        self._roster.learner.note(len(identities))
+        self._roster.reconsider(identities)
 
-    def _expire(self, now: float) -> None:
-        before = now - self._forget_after
-        for view in self._cameras.values():
-            self._end(view, before)
-            # A stored time lags behind its track, which must not expire early for that.
-            self._store(track for track in view.tracks.values() if track.stored_at < before)
-        self._gallery.discard(before=max(before, EARLIEST))
+    def _is_due(self, track: Track) -> bool:
+        every = min(_STORE_EVERY, self._forget_after / 2)
+        return bool(track.decision.identity) and track.last - track.stored_at >= every
+
+    def _expire(self, now: float = -inf) -> None:
+        heard_before, limits = machine.time() - self._forget_after, {}
+        for name, view in self._cameras.items():
+            limits[name] = view.clock.sure + max(0.0, now - view.lead) - self._forget_after
+            view.end(limits[name], heard_before)
+        self._roster.forget(self._roster.memory.older(limits, heard_before))
