@@ -1,4 +1,6 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,3 +34,17 @@ def gpu():
 def device(request):
     """Runs a test on the CPU, and again on a GPU where there is one."""
     return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def detector_files(tmp_path_factory, monkeypatch):
+    """The folder of Intel's detector, which then needs no download; or a skip."""
+    folder = Path(os.environ.get("REIDSDK_TEST_MODELS", "/nowhere"))
+    if not (files := list(folder.glob("person-detection-retail-0013.*"))):
+        pytest.skip("Intel's detector is not in $REIDSDK_TEST_MODELS")
+    home = tmp_path_factory.getbasetemp() / "detector-home"
+    home.mkdir(exist_ok=True)
+    for file in files:
+        shutil.copyfile(file, home / file.name)
+    monkeypatch.setenv("REIDSDK_HOME", str(home))
+    return folder

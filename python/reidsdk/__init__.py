@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from reidsdk import video as video
     from reidsdk.calibration.site import Site
     from reidsdk.description import describe
     from reidsdk.embedding import Embedder
@@ -55,6 +56,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version("reidsdk")
+        if name == "video":
+            return import_module("reidsdk.video")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"reidsdk.{home}"), name)

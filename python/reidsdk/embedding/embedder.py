@@ -211,6 +211,11 @@ class Embedder:
             vectors[part] = self._run(backend.run, crops)
         return BoxVectors(vectors, valid)
 
+    @property
+    def cores(self) -> int:
+        """How many threads it uses: `threads`, or else every usable core."""
+        return self._cores
+
     def close(self) -> None:
         """Frees the model now, rather than when the Embedder is collected."""
         backend, self._backend = self._backend, None
