@@ -8,7 +8,8 @@ from typing import Any
 
 from reidsdk import _core
 from reidsdk.datasets import read_dataset
-from reidsdk.errors import DeviceError, InputError
+from reidsdk.errors import DeviceError, GalleryError, InputError
+from reidsdk.gallery import Gallery
 from reidsdk.models.engine_file import is_engine, read_engine
 from reidsdk.models.named import is_name, locate
 from reidsdk.models.onnx_file import read_card, refuse_checkpoint
@@ -68,19 +69,23 @@ def _describe(path: Path, layout: str | None = None) -> dict[str, dict[str, Any]
             if (crops := getattr(data, split))
         }
         return {"dataset": {"name": data.name, **splits}}
-    if is_engine(path):
-        header, _ = read_engine(path)
-        engine = {"built_for": str(header.built_for), "max_batch": header.max_batch}
-        return {"model": header.card.summary(), "engine": engine}
-    with path.open("rb") as file:
-        is_gallery = file.read(16) == b"SQLite format 3\0"
-    if is_gallery:
-        from reidsdk.gallery import Gallery
+    if suffix == ".onnx":
+        return {"model": {"path": path} | read_card(path).summary()}
+    # Tried before the file is peeked at: closing it would drop this process's SQLite locks on it.
+    try:
+        return {"gallery": _gallery(path)}
+    except GalleryError as error:
+        if not is_engine(path):
+            raise InputError(
+                f"{path}: not an .onnx model, an engine, a data set or a sound gallery ({error})"
+            ) from error
+    header, _ = read_engine(path)
+    engine = {"built_for": str(header.built_for), "max_batch": header.max_batch}
+    return {"model": header.card.summary(), "engine": engine}
 
-        with Gallery(path) as gallery:
-            facts = {"pictures": len(gallery), "cameras": list(gallery.cameras())}
-            made_by = {"model": gallery.model_name, "fingerprint": gallery.fingerprint}
-            return {"gallery": facts | made_by | {"dimension": gallery.dimension}}
-    if suffix != ".onnx":
-        raise InputError(f"{path}: not an .onnx model, an engine, a gallery file or a data set")
-    return {"model": {"path": path} | read_card(path).summary()}
+
+def _gallery(path: Path) -> dict[str, Any]:
+    with Gallery(path) as gallery:
+        facts = {"pictures": len(gallery), "cameras": list(gallery.cameras())}
+        made_by = {"model": gallery.model_name, "fingerprint": gallery.fingerprint}
+        return facts | made_by | {"dimension": gallery.dimension}

@@ -72,7 +72,7 @@ def _sending(path: str | os.PathLike[str]) -> Iterator[Path]:
         with (
             suppress(BrokenPipeError),  # The reader has all that it wants.
             partial.open("rb") as finished,
-            open(os.dup(number) if number else path, "wb") as stream,
+            open(os.dup(number) if number else path, "wb") as stream,  # noqa: PTH123
         ):
             shutil.copyfileobj(finished, stream)
 

@@ -89,3 +89,18 @@ def as_window(between: Between) -> tuple[float, float]:
     if start > end:
         raise InputError(f"between starts at {between[0]}, after its end at {between[1]}")
     return start, end
+
+
+def as_moment(text: str, what: str) -> datetime:
+    """A time as a person types it, in the local zone unless it names one."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{what} {text}: write 2026-05-01, 2026-05-01T09:30 or 2026-05-01T09:30+02:00"
+        ) from None
+
+
+def local_time(seconds: float) -> str:
+    """Unix seconds as ISO 8601 in the local zone, to the millisecond."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat("T", "milliseconds")

@@ -1,12 +1,12 @@
 """The `reidsdk` command. Each module named in COMMANDS defines one function, `command`."""
 
-import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import typer
 
+from reidsdk.cli.process import prepare_process
 from reidsdk.errors import ReidError
 from reidsdk.reports.tables import printable
 
@@ -30,8 +30,7 @@ COMMANDS = [
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. What a user can put right is reported without a traceback."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_process()
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback(help="Find a person among other cameras' pictures.")(lambda: None)
     # Loading only the command that was named keeps start-up short.

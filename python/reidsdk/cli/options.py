@@ -1,14 +1,12 @@
 """The options and inputs that several commands share."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from reidsdk.errors import ImageError
-from reidsdk.folders import find_images
 from reidsdk.reports.tables import printable
 
 SOME_UNREADABLE = 3
@@ -38,17 +36,6 @@ LayoutOption = Annotated[
 ThreadsOption = Annotated[
     int | None, typer.Option(min=1, help="CPU threads to use.", show_default="every core")
 ]
-
-
-def pictures_in(inputs: Iterable[Path]) -> list[Path]:
-    """Each file, and the pictures of each folder, once."""
-    paths: list[Path] = []
-    for each in inputs:
-        found = find_images(each) if each.is_dir() else [each]
-        if not found:
-            raise ImageError(f"{each}: holds no pictures")
-        paths += found
-    return list(dict.fromkeys(paths))
 
 
 def exit_if_unreadable(unreadable: Mapping[Path, str]) -> None:

@@ -9,7 +9,6 @@ from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.matches import print_matches
 from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption, exit_if_unreadable
 from reidsdk.cli.reranking import RERANK, parse_rerank
-from reidsdk.cli.times import parse_window
 from reidsdk.reports.tables import printable
 
 _GALLERY = "With a gallery file"
@@ -45,10 +44,13 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Rank pictures by how much they look like the person in each query."""
+    from reidsdk.labels import as_moment
     from reidsdk.search import find, open_embedder
     from reidsdk.search.sources import split_arguments
 
     queries, among = split_arguments(paths)
+    start = as_moment(since, "--since") if since else None
+    end = as_moment(until, "--until") if until else None
     with open_embedder(among, model, device, threads) as embedder, progress_bar("Searching") as bar:
         found = find(
             queries,
@@ -59,7 +61,7 @@ def command(
             threshold=threshold,
             false_match_rate=false_match_rate,
             cameras=camera or None,
-            between=parse_window(since, until),
+            between=(start, end) if start or end else None,
             group_by=group_by,
             sheet=sheet,
             csv=csv,

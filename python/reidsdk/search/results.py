@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from reidsdk.labels import local_time
 from reidsdk.reports.sheet import Row, Tile
 
 
@@ -26,8 +26,7 @@ class Sighting:
         """All but the key, as JSON values. The time is local, in ISO 8601."""
         labels = {name: getattr(self, name) for name in LABELS}
         if self.time is not None:
-            moment = datetime.fromtimestamp(self.time).astimezone()
-            labels["time"] = moment.isoformat("T", "milliseconds")
+            labels["time"] = local_time(self.time)
         return labels
 
     def tile(self, similarity: float | None = None) -> Tile:
