@@ -9,6 +9,7 @@ from reidsdk import Embedder
 from reidsdk.cli import main
 from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
 from reidsdk.errors import InputError, ModelError
+from reidsdk.models.onnx_file import STARTER
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3 * 16 * 8, 12)) / 100
 CROPS = np.random.default_rng(1).integers(0, 256, (5, 16, 8, 3), np.uint8)
@@ -160,3 +161,54 @@ def test_the_command(paths, capsys):
         main([*words, "--white", "1", "--mean", "[0.1, 0.2, 0.3]", "--std", "0.5", "--json"])
     assert json.loads(capsys.readouterr().out)["dimension"] == 12
     assert_gives(paths[1], ((CROPS / 255 - [0.1, 0.2, 0.3]) / 0.5).transpose(0, 3, 1, 2))
+
+
+def test_a_graph_fed_the_wrong_range_is_refused(paths):
+    foreign(paths[0], first=helper.make_node("Sub", ["crops", "mean"], ["pixels"]))
+    with pytest.raises(ModelError, match=r"cannot tell the sample people apart.*--white 255"):
+        wrap(*paths, Preprocessing(1))
+    assert not paths[1].exists()
+
+
+def test_a_graph_that_works_only_with_other_preprocessing_is_refused(paths):
+    """The starter's network behind a float input that wants 0 to 1, and wraps round above it."""
+    model = onnx.load(STARTER)
+    model.ClearField("metadata_props")
+    shape = ["n", 256, 128, 3]
+    model.graph.input[0].CopyFrom(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(255, np.float32), "top"))
+    model.graph.node.insert(0, helper.make_node("Sin", ["x"], ["waves"]))
+    model.graph.node.insert(1, helper.make_node("Mul", ["waves", "top"], ["crops"]))
+    onnx.save(model, paths[0])
+    with pytest.raises(ModelError, match="nearly all of them with white 1"):
+        wrap(*paths, Preprocessing(255))
+
+
+def test_a_final_bare_squeeze(paths):
+    model = onnx.load(foreign(paths[0], opset=17))
+    model.graph.node[-1].output[0] = "wide"
+    model.graph.node.append(helper.make_node("Squeeze", ["wide"], ["vectors"]))
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, paths[0])
+    wrap(*paths, TORCHREID)
+    assert_gives(paths[1], ((CROPS / 255 - MEAN) / STD).transpose(0, 3, 1, 2))
+    assert Embedder(paths[1]).embed(CROPS[0], color="rgb").shape == (1, 12)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_vision_transformer_exported_at_a_batch_of_one(paths):
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    sizes = {"img_size": (16, 8), "patch_size": 4, "embed_dim": 24, "depth": 1, "num_heads": 2}
+    network = timm.models.VisionTransformer(num_classes=0, **sizes).eval()
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.3 if weight.ndim in (2, 4) else 0.02)
+    torch.nn.init.ones_(network.norm.weight)
+    torch.nn.init.ones_(network.blocks[0].norm1.weight)
+    pixels = torch.tensor((CROPS / 255 - MEAN) / STD).permute(0, 3, 1, 2).float()
+    torch.onnx.export(network, (pixels[:1],), paths[0], dynamo=False)
+    wrap(*paths, TORCHREID)
+    wanted = torch.nn.functional.normalize(network(pixels)).detach()
+    np.testing.assert_allclose(Embedder(paths[1]).embed(CROPS, color="rgb"), wanted, atol=1e-5)

@@ -53,7 +53,7 @@ def test_the_part_pyramid_equals_pooling_each_region_of_the_joined_map(pooling):
 def test_each_region_has_its_own_head():
     heads, regions = Heads(15, 6, 4).eval(), torch.randn(3, 15, 6)
     wanted = torch.cat([regions[:, each] @ heads.weight[each] for each in range(15)], 1)
-    torch.testing.assert_close(heads(regions), heads.norm(wanted))
+    torch.testing.assert_close(heads(regions), wanted)
 
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet"])

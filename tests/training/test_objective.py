@@ -31,6 +31,27 @@ def test_the_triplet_loss_takes_each_crops_hardest_pair():
     assert batch_hard_triplet(vectors, people).item() == pytest.approx(np.mean(terms), rel=1e-5)
 
 
+@pytest.mark.parametrize("margin", [0, 0.3])
+def test_the_euclidean_triplet_loss_is_pytorchs_on_the_hardest_pairs(margin):
+    vectors, people = torch.randn(12, 5), torch.arange(12) // 3
+    distances, same = torch.cdist(vectors, vectors), people[:, None] == people
+    match, stranger = (distances * same).amax(1), (distances + 99 * same).amin(1)
+    wanted = functional.soft_margin_loss(stranger - match, torch.ones(12))
+    if margin:
+        wanted = functional.margin_ranking_loss(stranger, match, torch.ones(12), margin)
+    torch.testing.assert_close(batch_hard_triplet(vectors, people, margin, True), wanted)
+
+
+def test_the_circle_loss_is_its_papers_equation(tiny):
+    shape = tiny.changed(["vector_width=6"]).architecture
+    recipe = Recipe(circle=True, cosine_scale=64, cosine_margin=0.35, label_smoothing=0)
+    objective, feature = Objective(DualPyramidNetwork(shape), recipe, 4).eval(), torch.randn(1, 6)
+    own, *others = torch.cosine_similarity(feature, objective.classifiers[0].T).tolist()
+    pushed = sum(np.exp(64 * max(other + 0.35, 0) * (other - 0.35)) for other in others)
+    wanted = np.log1p(pushed * np.exp(-64 * (1.35 - own) * (own - 0.65)))
+    assert objective.identity(feature, torch.tensor([0]))[0].item() == pytest.approx(wanted, 1e-4)
+
+
 def test_the_published_loss_is_one_plain_cross_entropy_a_head(tiny):
     network = DualPyramidNetwork(tiny.architecture)
     objective = Objective(network, PRESETS["paper-as-published"].recipe, 5).eval()

@@ -11,10 +11,10 @@ from reidsdk.errors import InputError
 
 
 def command(
-    source: Annotated[Path, typer.Argument(help="Another project's ONNX re-ID model.")],
+    source: Annotated[Path, typer.Argument(help="An .onnx model, or OpenVINO's .xml.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
     like: Annotated[
-        str | None, typer.Option(help="Preprocess as 'torchreid' or 'fast-reid' does.")
+        str | None, typer.Option(help="Preprocess as torchreid, fast-reid or intel does.")
     ] = None,
     white: Annotated[
         float | None, typer.Option(help="A white pixel's value before --mean and --std: 1 or 255.")
@@ -34,7 +34,7 @@ def command(
     terms: Annotated[str, typer.Option(help="For the card: its licence or terms.")] = "",
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn another project's ONNX model into a reidsdk model, by declaring its preprocessing."""
+    """Turn another project's model into a reidsdk model, by declaring its preprocessing."""
     from dataclasses import asdict
 
     from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
@@ -47,7 +47,7 @@ def command(
     elif white is None:
         raise InputError(
             "a model does not say how to preprocess for it; give --like torchreid, --like "
-            "fast-reid, or --white with any of --mean, --std and --color"
+            "fast-reid, --like intel, or --white with any of --mean, --std and --color"
         )
     given = {
         "white": white,

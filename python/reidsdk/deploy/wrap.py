@@ -1,8 +1,10 @@
 """Wraps an ONNX or OpenVINO model from another project, with its preprocessing, in our format."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,11 @@ from reidsdk.models.surround import (
 
 __all__ = ["PROJECTS", "Preprocessing", "wrap"]
 
+_CHECKED_CROPS = 7
+# Real models give two strangers a cosine of 0.8 at most, and one fed the wrong range over 0.999.
+_ALL_ALIKE = 0.995
+_WORKS, _FAILS = 0.9, 0.6
+
 
 def wrap(
     source: str | os.PathLike[str],
@@ -43,8 +50,10 @@ def wrap(
 ) -> ModelCard:
     """Writes `source` as a model file, having checked that it gives the original's vectors.
 
-    `size` (height, width) is needed if the graph leaves it open, and `tensor` if the graph has
-    several outputs. A fixed batch size is freed.
+    `source` is an `.onnx` file, or OpenVINO's `.xml` with its `.bin` beside it. `size` (height,
+    width) is needed if the graph leaves it open, and `tensor` if the graph has several outputs. A
+    fixed batch size is freed. Returns the new model's card. Raises `InputError`, and writes
+    nothing, if the graph does not fit or the declared preprocessing is plainly not its own.
     """
     if Path(source).suffix.lower() == ".xml":
         original, identity = read_ir(source), Path(source).with_suffix(".bin").read_bytes()
@@ -61,8 +70,12 @@ def wrap(
             f"{source}: its graph subtracts a mean itself, so it would be normalised twice; "
             "declare no mean or std, as `--like fast-reid` does"
         )
-    crops = load_crops(find_images(SAMPLES / "queries")[:7], ports.height, ports.width)
-    expected = _original_vectors(original, source, ports, preprocessing, crops)
+    paths = find_images(SAMPLES / "gallery")[::2]
+    crops = load_crops(paths, ports.height, ports.width)
+    run = partial(_original_vectors, original, source, ports, crops=crops)
+    expected = run(preprocessing)
+    _check_declared(source, preprocessing, expected, run, [path.parent.name for path in paths])
+    crops, expected = crops[::4][:_CHECKED_CROPS], expected[::4][:_CHECKED_CROPS]
     card = ModelCard(
         Path(source).stem,
         fingerprint(identity, ports, preprocessing),
@@ -85,14 +98,47 @@ def wrap(
             reason = one_line(error)
             continue
         if agreement.within(card.precision):
-            with replacing(output, personal=False) as partial:
-                partial.write_bytes(data)
+            with replacing(output, personal=False) as written:
+                written.write_bytes(data)
             return card
         reason = str(agreement)
     raise ModelError(
         f"{source}: its vectors change, or it fails, with another batch size; export it again in "
         f"evaluation mode with a dynamic batch axis ({reason})"
     )
+
+
+def _check_declared(
+    source: object,
+    declared: Preprocessing,
+    vectors: NDArray[np.float64],
+    run: Callable[[Preprocessing], NDArray[np.float64]],
+    people: list[str],
+) -> None:
+    """Raises if the sample people all look alike, or are told apart only by other preprocessing."""
+    same = np.equal.outer(people, people)
+
+    def found(vectors: NDArray[np.float64]) -> float:
+        nearest = (vectors @ vectors.T - 2 * np.eye(len(people))).argmax(1)
+        return float(same[range(len(people)), nearest].mean())
+
+    if (alike := (vectors @ vectors.T)[~same].mean()) > _ALL_ALIKE:
+        raise ModelError(
+            f"{source}: it cannot tell the sample people apart, who score {alike:.4f} against each "
+            f"other; check its weights, and whether it wants --white {256 - declared.white:g}"
+        )
+    if found(vectors) < _FAILS:
+        for other in (PROJECTS["torchreid"], Preprocessing(1), Preprocessing(255)):
+            with suppress(ModelError):
+                if found(run(replace(other, color=declared.color))) >= _WORKS:
+                    break
+        else:
+            return
+        raise ModelError(
+            f"{source}: as declared it finds {found(vectors):.0%} of the sample people, and nearly "
+            f"all of them with white {other.white:g}, mean {other.mean} and std {other.std}; "
+            "declare the preprocessing that it was trained with"
+        )
 
 
 def _subtracts_mean(model: onnx.ModelProto, ports: Ports) -> bool:
@@ -141,7 +187,8 @@ def _original_vectors(
 
 
 def _with_any_batch(original: onnx.ModelProto, ports: Ports) -> Iterator[onnx.ModelProto]:
-    """Yields the network as it is, and then with a fixed batch size taken out of its reshapes."""
+    """Yields the network as it is, then with a fixed batch size taken out of its reshapes, and
+    last inside a loop over the crops, which suits any graph but cannot be quantised."""
     model = original
     if opset_of(model) < OPSET:
         with suppress(RuntimeError):  # an operator that cannot be converted still runs as it is
@@ -149,6 +196,7 @@ def _with_any_batch(original: onnx.ModelProto, ports: Ports) -> Iterator[onnx.Mo
     yield model
     if ports.batch is None:
         return
+    looped = _looped(model, ports)
     graph = model.graph
     constants = {each.name: each for each in graph.initializer}
     constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
@@ -161,3 +209,24 @@ def _with_any_batch(original: onnx.ModelProto, ports: Ports) -> Iterator[onnx.Mo
                 node.ClearField("attribute")
                 graph.initializer.append(onnx.numpy_helper.from_array(shape, node.input[1]))
     yield model
+    if ports.batch == 1:
+        yield looped
+
+
+def _looped(network: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
+    model = onnx.compose.add_prefix(network, "each/", rename_functions=False)
+    body, node = onnx.GraphProto(), onnx.helper.make_node
+    body.CopyFrom(model.graph)
+    for declared, kept in ((body.input, ports.input), (body.output, ports.output)):
+        only = next(each for each in declared if each.name == f"each/{kept}")
+        del declared[:]
+        declared.append(only)
+    constant = onnx.numpy_helper.from_array(np.array([1]))
+    nodes = [
+        node("Constant", [], ["second"], value=constant),
+        node("Unsqueeze", [ports.input, "second"], ["singles"]),
+        node("Scan", ["singles"], [ports.output], body=body, num_scan_inputs=1),
+    ]
+    ends = ([onnx.ValueInfoProto(name=name)] for name in (ports.input, ports.output))
+    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "looped", *ends))
+    return model

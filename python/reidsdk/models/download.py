@@ -63,6 +63,7 @@ class Published:
 def fetch(model: str, files: tuple[Published, ...], progress: Progress | None = None) -> None:
     """Downloads those of a model's `files` that are not here. A terminal shows a bar."""
     from http.client import HTTPException
+    from urllib.error import HTTPError
 
     missing = [each for each in files if not each.is_here()]
     try:
@@ -74,6 +75,8 @@ def fetch(model: str, files: tuple[Published, ...], progress: Progress | None = 
                     missing[0].download(bar)
             del missing[0]
     except (HTTPException, OSError, ValueError) as error:
+        if isinstance(error, HTTPError):
+            error.close()
         steps = [
             f"  {each.address}\n    as {each.path}"
             + (", in place of the damaged file there" if each.path.exists() else "")

@@ -135,9 +135,10 @@ def surround(
     if opset_of(model) >= 18:
         constants["axes"] = np.array([1], np.int64)
         length = node("ReduceL2", ["flat", "axes"], ["length"])
+    constants["rows"] = np.array([-1, dimension], np.int64)
     after = [
         node("Cast", [f"network/{ports.output}"], ["raw"], to=float32),
-        node("Flatten", ["raw"], ["flat"]),
+        node("Reshape", ["raw", "rows"], ["flat"]),
         length,
         node("Div", ["flat", "length"], [OUTPUT_NAME]),
     ]

@@ -128,6 +128,9 @@ class PartPyramid(nn.Module):
         return torch.cat([*(pool(stripes, (span, 1)) for span in self.spans), stripes], dim=2)
 
     def forward(self, maps: list[Tensor]) -> Tensor:
+        if self.pooling == "gem":
+            cubes = self._regions([each.float() ** 3 for each in maps], functional.avg_pool2d)
+            return (cubes.clamp(min=1e-12) ** (1 / 3)).squeeze(3).transpose(1, 2)
         first = functional.max_pool2d if self.pooling == "max" else functional.avg_pool2d
         regions = self._regions(maps, first)
         if self.pooling == "both":
@@ -136,7 +139,7 @@ class PartPyramid(nn.Module):
 
 
 class Heads(nn.Module):
-    """A projection and a batch norm for each region; the projections are one batched product."""
+    """A projection for each region, as one batched product. The network then applies `norm`."""
 
     def __init__(self, regions: int, inputs: int, width: int) -> None:
         super().__init__()
@@ -149,8 +152,7 @@ class Heads(nn.Module):
     def forward(self, regions: Tensor) -> Tensor:
         if self.weight is not None:
             regions = regions.transpose(0, 1).bmm(self.weight).transpose(0, 1)
-        joined: Tensor = self.norm(regions.contiguous().view(-1, self.dimension))
-        return joined
+        return regions.contiguous().view(-1, self.dimension)
 
 
 class DualPyramidNetwork(nn.Module):
@@ -210,7 +212,7 @@ class DualPyramidNetwork(nn.Module):
         return channels, rows, columns
 
     def regions(self, pixels: Tensor) -> Tensor:
-        """The heads' joined output, for float (N, 3, height, width) pixels in 0..255."""
+        """The heads' joined output before its norm, for float (N, 3, height, width) in 0..255."""
         pixels = (pixels - self.mean) * self.scale
         if self.architecture.standardise:
             pixels = functional.instance_norm(pixels)
@@ -221,10 +223,14 @@ class DualPyramidNetwork(nn.Module):
         joined: Tensor = self.heads(self.parts(maps))
         return joined
 
+    def finish(self, regions: Tensor) -> Tensor:
+        """The vectors, of any length, that `regions` lead to."""
+        vectors: Tensor = self.projection(self.heads.norm(regions))
+        return vectors
+
     def features(self, pixels: Tensor) -> Tensor:
         """The vectors of such pixels, of any length."""
-        vectors: Tensor = self.projection(self.regions(pixels))
-        return vectors
+        return self.finish(self.regions(pixels))
 
     def forward(self, crops: Tensor) -> Tensor:
         # TensorRT takes uint8 only into a cast, and a squared norm overflows half precision.

@@ -13,6 +13,7 @@ TERMS = ("loss", "identity", "triplet", "distillation", "accuracy")
 
 _TRIPLET_SHARPNESS = 16.0
 _TEMPERATURE = 0.1
+_FAR = 1e4
 _RIDGE = 0.3
 _CPU_HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 
@@ -27,14 +28,22 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
-def batch_hard_triplet(vectors: Tensor, people: Tensor) -> Tensor:
-    """Soft-margin loss on each unit vector's least alike match and most alike stranger."""
-    cosines = vectors @ vectors.T
+def batch_hard_triplet(
+    vectors: Tensor, people: Tensor, margin: float = 0, euclidean: bool = False
+) -> Tensor:
+    """The loss on each vector's furthest match and nearest stranger. A margin of 0 is soft."""
+    products = vectors @ vectors.T
+    distances = -products
+    if euclidean:
+        squares = products.diagonal()
+        distances = (squares[:, None] + squares - 2 * products).clamp(min=1e-12).sqrt()
     same, known = people[:, None] == people, people != NOBODY
-    match = cosines.masked_fill(~same, 1).amin(1)
+    match = distances.masked_fill(~same, -_FAR).amax(1)
     # A crop with no label may show anybody.
-    stranger = cosines.masked_fill(same | ~known, -1).amax(1)
-    return _mean(functional.softplus(_TRIPLET_SHARPNESS * (stranger - match)), known)
+    gap = match - distances.masked_fill(same | ~known, _FAR).amin(1)
+    if margin:
+        return _mean((gap + margin).relu(), known)
+    return _mean(functional.softplus(gap if euclidean else _TRIPLET_SHARPNESS * gap), known)
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:
@@ -108,6 +117,10 @@ class Objective(nn.Module):
             scores = functional.normalize(parts, dim=2) @ functional.normalize(self.classifiers)
             own = people[:, None] == torch.arange(count, device=people.device)
             logits = recipe.cosine_scale * (scores - recipe.cosine_margin * own)
+            if recipe.circle:
+                margin, errors = recipe.cosine_margin, torch.where(own, 1 - scores, scores).detach()
+                logits = scores - torch.where(own, 1 - margin, margin)
+                logits = recipe.cosine_scale * (errors + margin).relu() * logits
         else:
             logits = scores = parts @ self.classifiers
         known = people != NOBODY
@@ -123,14 +136,17 @@ class Objective(nn.Module):
     def forward(self, crops: Tensor, people: Tensor, wanted: Tensor) -> Tensor:
         recipe, pixels = self.recipe, augment(crops, self.recipe)
         with mixed_precision(crops.device):
-            features = self.network.features(pixels)
+            regions = self.network.regions(pixels)
+            features = self.network.finish(regions)
         features = features.float()
         vectors = functional.normalize(features)
 
         identity, accuracy = self.identity(features, people)
         triplet = distillation = torch.zeros_like(identity)
         if recipe.triplet:
-            triplet = batch_hard_triplet(vectors, people)
+            on = recipe.triplet_on
+            points = {"unit": vectors, "before": regions.float(), "after": features}[on]
+            triplet = batch_hard_triplet(points, people, recipe.triplet_margin, on != "unit")
         if wanted.shape[1]:
             miss = 1 - (functional.normalize(self.hint(features)) * wanted).sum(1).mean()
             distillation = 4 * miss + ranking_divergence(vectors, wanted) / 4

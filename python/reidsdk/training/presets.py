@@ -56,6 +56,15 @@ ABLATIONS = {
 }
 """The rows of the paper's Tables 1 to 3, each as the one setting in which it differs."""
 
+_BASELINE = ["optimizer=adam", "learning_rate=3.5e-4", "backbone_rate=1", "weight_decay=5e-4"]
+BASELINES = {
+    "paper-bag-of-tricks": "epochs=120 batch_size=64 triplet_on=before triplet_margin=0.3 "
+    "cosine_scale=0",
+    "paper-sbs": "epochs=60 batch_size=64 pictures_per_person=16 triplet_on=after pooling=gem "
+    "circle=true cosine_scale=64 cosine_margin=0.35",
+}
+"""The paper's network under fast-reid's two ResNet-50 recipes, as the settings that differ."""
+
 PRESETS = {
     "starter": Preset(
         replace(_SMALL, vector_width=256, standardise=True, dropout=0.0),
@@ -66,10 +75,11 @@ PRESETS = {
             reuse=3,
             pictures_per_person=2,
             optimizer="muon",
-            learning_rate=3e-3,
+            learning_rate=5e-3,
             backbone_rate=1.0,
             weight_decay=0.02,
             triplet=0.0,
+            distillation=15,
             shift=0.03,
             zoom=0.08,
         ),
@@ -81,6 +91,7 @@ PRESETS = {
     "paper": _PAPER,
     "paper-as-published": Preset(Architecture(), _PUBLISHED),
     **{name: _PAPER.changed([setting]) for name, setting in ABLATIONS.items()},
+    **{name: _PAPER.changed(_BASELINE + own.split()) for name, own in BASELINES.items()},
     # The re-ranking paper names its extractor and Adam; the rest is usual for a classifier.
     "densenet-end": Preset(
         Architecture(

@@ -49,7 +49,7 @@ class Architecture:
     levels: int = 4
     """Of the part pyramid: 4 gives 1 + 2 + 4 + 8 regions."""
     pooling: str = "average"
-    """`average`, `max`, or `both`, their sum."""
+    """`average`, `max`, `both` (their sum), or `gem` (the cube root of the mean cube)."""
     head_width: int = 512
     """Values a region. 0 leaves the pooled features unprojected."""
     dropout: float = 0.1
@@ -61,7 +61,7 @@ class Architecture:
     def __post_init__(self) -> None:
         object.__setattr__(self, "branches", tuple(self.branches))
         _one_of(self, "last_stage", "drop", "unstrided", "keep")
-        _one_of(self, "pooling", "average", "max", "both")
+        _one_of(self, "pooling", "average", "max", "both", "gem")
         _one_of(self, "neck_kernel", 1, 3)
         _within(self, 32, 1024, "height", "width")
         _within(self, 1, 4096, "channels")
@@ -117,8 +117,14 @@ class Recipe:
     """Above 0, classifiers compare directions, and their logits are cosines times this."""
     cosine_margin: float = 0.15
     """Taken from the right person's cosine."""
+    circle: bool = False
+    """Whether cosine classifiers use the circle loss, which weights each cosine by its error."""
     triplet: float = 1.0
     """Weight of the batch-hard triplet loss on the joined vector."""
+    triplet_on: str = "unit"
+    """`unit` vectors, or Euclidean distances `before` or `after` the heads' batch norm."""
+    triplet_margin: float = 0.0
+    """0 is a soft margin."""
     distillation: float = 2.0
     """Weight of following the teacher, when there is one."""
     blend: float = 0.0
@@ -149,7 +155,8 @@ class Recipe:
         _within(self, 2, 65536, "batch_size")
         _within(self, 0, 2**32 - 1, "seed")
         _within(self, 0, math.inf, "backbone_rate", "weight_decay", "triplet", "distillation")
-        _within(self, 0, math.inf, "cosine_scale", "epoch_pictures")
+        _within(self, 0, math.inf, "cosine_scale", "epoch_pictures", "triplet_margin")
+        _one_of(self, "triplet_on", "unit", "before", "after")
         _within(self, 0, 1, "label_smoothing", "color", "erase", "cosine_margin", "dye", "blur")
         _within(self, 0, 0.5, "shift", "zoom", "validation", "held_out", "blend")
         rate = self.learning_rate

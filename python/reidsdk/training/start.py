@@ -46,7 +46,8 @@ def take_over(
         batches = pictures.batches(np.split(some, range(32, len(some), 32)))
         regions, wanted = [], []
         for batch in (teacher.describe(each, recipe) for each in batches):
-            regions.append(network.regions(batch.crops.permute(0, 3, 1, 2).float()))
+            pixels = batch.crops.permute(0, 3, 1, 2).float()
+            regions.append(network.heads.norm(network.regions(pixels)))
             wanted.append(batch.wanted)
             if (
                 torch.cosine_similarity(network.projection(regions[0]), wanted[0]).mean()
