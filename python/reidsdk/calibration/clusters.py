@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.calibration.sightings import spread, sums
+from reidsdk.calibration.sightings import Sightings, spread, sums
+from reidsdk.calibration.site import estimate_casts, remove_casts
 from reidsdk.ranking import Index
 from reidsdk.ranking.linkage import Floats, Rows, Tree, link, numbered
 
@@ -43,26 +44,30 @@ class Clusters(NamedTuple):
     doubtful: NDArray[np.bool_]
 
 
-def find_people(
-    rows: Floats, apart: Rows, threshold: float | None, threads: int | None
+def cluster(
+    seen: Sightings, threshold: float | None, threads: int | None, margin: float = 0.0
 ) -> Clusters:
-    """Clusters unit `rows` that have no casts. `apart` lists (2, P) rows that are two people."""
+    """Takes the casts out of the tracks, and clusters them. `margin` raises a chosen threshold."""
+    if not len(seen.rows):
+        return Clusters(seen.track, threshold or LOWEST, np.empty(0, np.bool_))
+    (rows, camera), apart = seen.pooled(), seen.apart
+    rows = remove_casts(rows.copy(), estimate_casts(rows, camera, threads)[0], camera)
     tree = link(rows, LOWEST if threshold is None else threshold, apart, threads)
     if threshold is None:
         threshold = LOWEST
         while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
             threshold += min(short, _STEP + short / 2)
-        threshold = round(threshold, 3)
+        threshold = round(threshold + margin, 3)
     people = _with_strays(rows, tree.cut(threshold), threshold - _STRAY_ALLOWANCE, apart, threads)
     parts = tree.cut(threshold + _DOUBT)
     order = np.lexsort((parts, -np.bincount(parts)[parts], people))
     largest = parts[order[np.unique(people[order], return_index=True)[1]]]
-    return Clusters(people, threshold, parts != largest[people])
+    return Clusters(people[seen.track], threshold, (parts != largest[people])[seen.track])
 
 
 def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
-    cluster = tree.cut(threshold)
-    sizes, means = _means(rows, cluster)
+    label = tree.cut(threshold)
+    sizes, means = _means(rows, label)
     strangers = 0.0
     if len(means) > 1:
         some = spread(len(means), _SAMPLE)
@@ -72,7 +77,7 @@ def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
         strangers = min(threshold, np.median(np.partition(scores, place)[:, place]))
     merged, several = tree.height >= threshold, sizes > 1
     weakest = np.ones(len(sizes), np.float32)
-    np.minimum.at(weakest, cluster[merged], tree.height[merged])
+    np.minimum.at(weakest, label[merged], tree.height[merged])
     if not several.any():
         return threshold
     rarity = math.log((len(sizes) + 1) / (np.count_nonzero(several) + 1))
@@ -80,25 +85,23 @@ def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
     return min(_HIGHEST, float(_BASE + _STRANGERS * strangers + _OWN * own + _RARITY * rarity))
 
 
-def _with_strays(
-    rows: Floats, cluster: Rows, least: float, apart: Rows, threads: int | None
-) -> Rows:
-    sizes, means = _means(rows, cluster)
+def _with_strays(rows: Floats, label: Rows, least: float, apart: Rows, threads: int | None) -> Rows:
+    sizes, means = _means(rows, label)
     small = sizes <= _STRAY_SIZE * np.quantile(sizes, 0.75)
     if not small.any():
-        return cluster
+        return label
     strays, full = np.flatnonzero(small), np.flatnonzero(~small)
     nearest = full[Index(means[full], threads=threads).search(means[strays], 1).indices[:, 0]]
     near = np.einsum("ij,ij->i", means[strays], means[nearest]) >= least
     target = np.arange(len(sizes))
     target[strays[near]] = nearest[near]
-    pairs = cluster[apart]
+    pairs = label[apart]
     clashing = pairs[:, target[pairs[0]] == target[pairs[1]]]
     target[clashing] = clashing
-    return numbered(target[cluster])
+    return numbered(target[label])
 
 
-def _means(rows: Floats, cluster: Rows) -> tuple[Rows, Floats]:
-    sizes, means = np.bincount(cluster), sums(rows, cluster)
+def _means(rows: Floats, label: Rows) -> tuple[Rows, Floats]:
+    sizes, means = np.bincount(label), sums(rows, label)
     means /= sizes[:, None].astype(np.float32)
     return sizes, means

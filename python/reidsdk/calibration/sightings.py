@@ -1,5 +1,7 @@
 """Unlabelled vectors with their cameras, tracks and times, checked and brought to one form."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,8 +10,49 @@ from reidsdk.labels import as_name, as_seconds, listed
 from reidsdk.ranking.arrays import as_array, as_storable, host_vectors
 from reidsdk.ranking.linkage import Floats, Rows, numbered
 
+MAX_CAMERAS = 4096
 MAX_AT_ONCE = 20_000_000
 """Pairs of tracks seen at once: a million tracks with 40 people in view, say."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings:
+    """Unit `rows`, each with a `camera` (a place in `names`) and a `track`, numbered from 0.
+
+    `apart` lists the (2, P) pairs of tracks that one camera saw at once.
+    """
+
+    rows: Floats
+    names: list[str | None]
+    camera: Rows
+    track: Rows
+    apart: Rows
+
+    @classmethod
+    def of(
+        cls,
+        vectors: ArrayLike,
+        dimension: int | None,
+        cameras: object,
+        tracks: object,
+        spans: ArrayLike | None = None,
+    ) -> "Sightings":
+        """Checks what a caller gave."""
+        rows = unit_rows(vectors, dimension)
+        names, camera = camera_codes(cameras, len(rows))
+        if len(names) > MAX_CAMERAS:
+            raise InputError(
+                f"there are {len(names):,} cameras, and the limit is {MAX_CAMERAS:,}; check that "
+                "these are cameras' names, or take a part of the site at a time"
+            )
+        track = track_codes(tracks, camera)
+        apart = seen_at_once(as_spans(spans, len(rows)), camera, track)
+        return cls(rows, names, camera, track, apart)
+
+    def pooled(self) -> tuple[Floats, Rows]:
+        """Each track's unit vector, and its camera."""
+        tracks, first = pool(self.rows, self.track)
+        return tracks, self.camera[first]
 
 
 def unit_rows(vectors: ArrayLike, dimension: int | None) -> Floats:

@@ -15,30 +15,28 @@ import json
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.calibration.sightings import (
+    Sightings,
     camera_codes,
     normalise,
-    pool,
     spread,
     sums,
-    track_codes,
     unit_rows,
 )
 from reidsdk.errors import InputError
 from reidsdk.files import replacing
 from reidsdk.formats import check_version
 from reidsdk.labels import Names
-from reidsdk.models.card import HasCard, ModelCard, card_of
+from reidsdk.models.card import HasCard, ModelCard, Threshold, card_of
 from reidsdk.ranking.linkage import Floats, Rows, link
 
 FORMAT_VERSION = 1
-MAX_CAMERAS = 4096
 
 # The noise's variance over that of a cast, and over that of a person.
 _CAST_PRIOR = 3.0
@@ -60,6 +58,7 @@ class Site:
 
     `casts[i]` belongs to `cameras[i]`, and `people[i]` is about how many people it was learnt
     from. `mean` is the cast given to any other camera. `fingerprint` is the model's, if known.
+    A gallery's site also has `thresholds`, placed on its entries with the casts taken out.
     """
 
     cameras: tuple[str, ...]
@@ -67,6 +66,7 @@ class Site:
     mean: Floats = field(repr=False)
     people: tuple[int, ...]
     fingerprint: str | None = None
+    thresholds: tuple[Threshold, ...] = field(default=(), repr=False)
 
     @classmethod
     def fit(
@@ -87,24 +87,22 @@ class Site:
         Raises `InputError` for no rows, a zero or NaN row, or labels of another length.
         """
         card = None if embedder is None else card_of(embedder)
-        rows = unit_rows(vectors, card and card.dimension)
-        if not len(rows):
+        seen = Sightings.of(vectors, card and card.dimension, cameras, tracks)
+        if not len(seen.rows):
             raise InputError("there are no vectors to learn a site from; give at least one")
-        names, camera = camera_codes(cameras, len(rows))
-        if len(names) > MAX_CAMERAS:
-            raise InputError(
-                f"there are {len(names):,} cameras, and the limit is {MAX_CAMERAS:,}; check that "
-                "these are cameras' names, or fit a site for each part"
-            )
-        rows, first = pool(rows, track_codes(tracks, camera))
-        casts, people = estimate_casts(rows, camera[first], threads)
-        named = [at for at, name in enumerate(names) if name is not None]
+        return replace(cls.of(seen, threads), fingerprint=card and card.fingerprint)
+
+    @classmethod
+    def of(cls, seen: Sightings, threads: int | None, least_people: int = 1) -> "Site":
+        """As `fit`, from checked input. Cameras that saw fewer than `least_people` are left out."""
+        casts, people = estimate_casts(*seen.pooled(), threads)
+        weights = np.where(people >= least_people, people, 0)
+        names = {at: name for at, name in enumerate(seen.names) if name is not None and weights[at]}
         return cls(
-            cameras=tuple(name for name in names if name is not None),
-            casts=casts[named],
-            mean=np.average(casts, axis=0, weights=people).astype(np.float32),
-            people=tuple(people[named].tolist()),
-            fingerprint=card and card.fingerprint,
+            cameras=tuple(names.values()),
+            casts=casts[list(names)],
+            mean=(weights @ casts / max(1, weights.sum())).astype(np.float32),
+            people=tuple(people[list(names)].tolist()),
         )
 
     @property
@@ -161,6 +159,7 @@ class Site:
             file,
             format_version=FORMAT_VERSION,
             labels=json.dumps([self.cameras, self.people, self.fingerprint]),
+            thresholds=json.dumps(list(map(asdict, self.thresholds))),
             casts=self.casts,
             mean=self.mean,
         )
@@ -173,6 +172,7 @@ class Site:
             with np.lib.npyio.NpzFile(io.BytesIO(data)) as arrays:
                 check_version(source, arrays["format_version"].item(), FORMAT_VERSION, InputError)
                 cameras, people, fingerprint = json.loads(arrays["labels"].item())
+                thresholds = [Threshold(**t) for t in json.loads(arrays["thresholds"].item())]
                 casts, mean = (arrays[name].astype(np.float32) for name in ("casts", "mean"))
             if casts.shape != (len(cameras), *mean.shape) or len(people) != len(cameras):
                 raise ValueError("its arrays differ in size")
@@ -184,7 +184,7 @@ class Site:
             raise InputError(
                 f"{source}: damaged, or not a site ({error}); fit the site again"
             ) from error
-        return cls(tuple(cameras), casts, mean, tuple(people), fingerprint)
+        return cls(tuple(cameras), casts, mean, tuple(people), fingerprint, tuple(thresholds))
 
 
 def estimate_casts(tracks: Floats, camera: Rows, threads: int | None) -> tuple[Floats, Rows]:

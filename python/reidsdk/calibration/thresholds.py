@@ -186,19 +186,22 @@ def threshold_for(
 ) -> Threshold:
     """The lowest of a card's thresholds that keeps to a rate in a gallery of this size.
 
-    `pooled` asks for one that was fitted on tracks. Raises `InputError` if the card has none.
+    `pooled` asks for one that was fitted on tracks. A model's defaults serve only until one has
+    been fitted. Raises `InputError` if the card has none.
     """
     check_rate(false_match_rate)
+    own = [each for each in card.thresholds if not each.default]
+    offered = own if any(each.pooled == pooled for each in own) else card.thresholds
     fitting = [
         each
-        for each in card.thresholds
+        for each in offered
         if each.pooled == pooled
         and each.false_match_rate * max(1, gallery_size / each.gallery_size) <= false_match_rate
     ]
     if not fitting:
         held = ", ".join(
             f"{each.false_match_rate:g} at {each.gallery_size:,}{' pooled' * each.pooled}"
-            for each in card.thresholds
+            for each in offered
         )
         raise InputError(
             f"the model {card.name!r} has no threshold for a false-match rate of "

@@ -15,6 +15,7 @@ COMMANDS = [
     "embed",
     "index",
     "search",
+    "people",
     "evaluate",
     "threshold",
     "models",

@@ -3,13 +3,15 @@
 import os
 import time as clock
 from numbers import Real
-from typing import NoReturn, Protocol, Self
+from typing import NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.calibration.sightings import unit_rows
+from reidsdk.calibration.site import Site
 from reidsdk.errors import InputError
-from reidsdk.gallery import erasure
+from reidsdk.gallery import calibrating, erasure
 from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, Entry, Hit, label_table
 from reidsdk.gallery.origins import Place, place_of
 from reidsdk.gallery.search import GroupBy, allowed, best_hits
@@ -17,16 +19,9 @@ from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.gallery.storage.table import Table
 from reidsdk.labels import Between, Names, Time, as_names
-from reidsdk.models.card import ModelCard, Threshold, as_cosine
+from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
 from reidsdk.ranking import Index, Rerank
 from reidsdk.ranking.arrays import as_integer, as_storable
-
-
-class HasCard(Protocol):
-    """An `Embedder`, as far as a gallery needs one."""
-
-    @property
-    def card(self) -> ModelCard: ...
 
 
 class Gallery:
@@ -46,9 +41,7 @@ class Gallery:
         threads: int | None = None,
         timeout: float = 30.0,
     ) -> None:
-        card = getattr(embedder, "card", embedder)
-        if not (card is None or isinstance(card, ModelCard)):
-            raise InputError(f"embedder is {embedder!r:.80}; give an Embedder or a ModelCard")
+        card = None if embedder is None else card_of(embedder)
         if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not str(path):
             raise InputError(f"path is {path!r:.80}; give the gallery file's path, or ':memory:'")
         if not (isinstance(timeout, Real) and float(timeout) >= 0):
@@ -64,6 +57,8 @@ class Gallery:
         self.model_name = header.model_name
         self.fingerprint = header.fingerprint
         self.dimension: int = header.dimension
+        self._card = card or ModelCard(self.model_name, self.fingerprint, 0, 0, self.dimension)
+        self._threads = threads
 
     def add(
         self,
@@ -180,17 +175,22 @@ class Gallery:
         between: Between | None = None,
         group_by: GroupBy | None = None,
         threshold: float | Threshold | None = None,
+        query_cameras: Names = None,
     ) -> list[list[Hit]]:
         """Finds up to `k` hits for each query, best first; ties go to the one added earlier.
 
         `cameras` and `between` (start <= time < end) choose which entries may be returned.
         `threshold` allows only those whose plain cosine is at least that, whatever ranks them, so
         an empty list means nobody we know. `group_by` keeps the best hit of each person or track.
-        `queries` is (Q, D) or (D,). A bad value raises `InputError`.
+        `queries` is (Q, D) or (D,). Once the gallery is calibrated, cosines are those with the
+        casts taken out, and `query_cameras` names each query's camera, or one for all. A bad
+        value raises `InputError`.
         """
         least = None if threshold is None else as_cosine(threshold)
         with self._replica.reading(graph=rerank is not None) as mirror:
             allow = allowed(mirror.table, cameras, between)
+            if mirror.site:
+                queries = mirror.site.apply(queries, query_cameras)
             return best_hits(mirror, queries, k, rerank, allow, group_by, least)
 
     def prepare(self, rerank: Rerank) -> None:
@@ -203,26 +203,51 @@ class Gallery:
             return mirror.table.entries(_rows(mirror.table, keys))
 
     def vectors(self, keys: Names = None) -> NDArray[np.float32]:
-        """The unit vectors of these keys, or of every entry in the order added."""
+        """The unit vectors of these keys, or of every entry in the order added, casts and all."""
         with self._replica.reading() as mirror:
-            return mirror.index.vectors(_rows(mirror.table, keys))
+            if not mirror.site:
+                return mirror.index.vectors(_rows(mirror.table, keys))
+        with self._replica.consulting() as view:
+            rows = _rows(view.table, keys)
+            return unit_rows(view.fetch(rows).vectors if len(rows) else [], self.dimension)
 
     def places(self, keys: Names = None) -> list[Place | None]:
         """Where in a video each of these keys, or every entry, was seen; None for other entries."""
         with self._replica.reading() as mirror:
             return list(map(place_of, mirror.table.names[_rows(mirror.table, keys), ORIGIN]))
 
-    def stored_site(self) -> bytes | None:
-        """The fitted site that `store_site` last stored, or None."""
+    def calibrate(self) -> Site:
+        """Learns each camera's cast from the entries, with no labels, and stores it as the site.
+
+        Searches then take it out of entries, new ones too, and of queries. A camera that has seen
+        under five people gets the site's mean. Raises `InputError` if the gallery is empty.
+        """
+        return calibrating.calibrate(self._replica, self._threads)
+
+    def stored_site(self) -> Site | None:
+        """The site that searches use, or None."""
         with self._replica.reading() as mirror:
             return mirror.site
 
-    def store_site(self, site: bytes | None) -> None:
-        """Stores a fitted site in place of any other, or drops it for None."""
-        if not isinstance(site, bytes | None):
-            raise InputError(f"site is {site!r:.80}; give bytes, or None to drop it")
+    def store_site(self, site: Site | None) -> None:
+        """Stores a site in place of any other, or drops it for None.
+
+        Raises `InputError` for a site that was learnt with another model.
+        """
+        if not isinstance(site, Site | None):
+            raise InputError(f"site is {site!r:.80}; give a Site, or None to drop it")
+        if site:
+            site.check_model(self._card)
         with self._replica.editing() as edit:
-            edit.store.write_site(site)
+            edit.store.write_site(site and site.to_bytes())
+
+    def threshold(self, false_match_rate: float = 0.01) -> Threshold:
+        """The threshold that lets about this share of strangers match here, for `search`.
+
+        It is the one that `calibrate` placed, if there is one for the rate and the gallery's size
+        now, and otherwise that of the embedder's card. Raises `InputError` if neither has one.
+        """
+        return calibrating.threshold(self.stored_site(), self._card, len(self), false_match_rate)
 
     def cameras(self) -> list[str]:
         """The names of the cameras that have entries."""

@@ -25,6 +25,7 @@ class Threshold:
     """The cosine above which a stranger matches in `false_match_rate` of searches.
 
     `pooled` marks one for tracks' mean vectors, where strangers score higher than among crops.
+    `default` marks one that came with the model, from other cameras than the user's.
     """
 
     similarity: float
@@ -32,6 +33,7 @@ class Threshold:
     gallery_size: int
     true_match_rate: float
     pooled: bool = False
+    default: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,19 @@
 """From tracks and crops to people."""
 
+from reidsdk.people.census import Census, Move, Person, Visit
 from reidsdk.people.grouping import Grouping, group
 from reidsdk.people.identities import Decision, Identities, Merge
+from reidsdk.people.sources import count_people
 
-__all__ = ["Decision", "Grouping", "Identities", "Merge", "group"]
+__all__ = [
+    "Census",
+    "Decision",
+    "Grouping",
+    "Identities",
+    "Merge",
+    "Move",
+    "Person",
+    "Visit",
+    "count_people",
+    "group",
+]

@@ -5,16 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from reidsdk.calibration.clusters import LOWEST, find_people
+from reidsdk.calibration.clusters import cluster
 from reidsdk.calibration.sightings import (
-    as_spans,
-    camera_codes,
-    pool,
-    seen_at_once,
-    track_codes,
-    unit_rows,
+    Sightings,
 )
-from reidsdk.calibration.site import estimate_casts, remove_casts
 from reidsdk.labels import Names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
 from reidsdk.ranking.linkage import Rows
@@ -60,14 +54,7 @@ def group(
     of another length.
     """
     least = None if threshold is None else as_cosine(threshold)
-    rows = unit_rows(vectors, None if embedder is None else card_of(embedder).dimension)
-    camera = camera_codes(cameras, len(rows))[1]
-    track = track_codes(tracks, camera)
-    apart = seen_at_once(as_spans(spans, len(rows)), camera, track)
-    if not len(rows):
-        return Grouping(track, 0, LOWEST if least is None else least, np.empty(0, np.bool_))
-    rows, first = pool(rows, track)
-    rows = remove_casts(rows, estimate_casts(rows, camera[first], threads)[0], camera[first])
-    found = find_people(rows, apart, least, threads)
-    count = int(found.people.max()) + 1
-    return Grouping(found.people[track], count, found.threshold, found.doubtful[track])
+    dimension = None if embedder is None else card_of(embedder).dimension
+    found = cluster(Sightings.of(vectors, dimension, cameras, tracks, spans), least, threads)
+    count = int(found.people.max(initial=-1)) + 1
+    return Grouping(found.people, count, found.threshold, found.doubtful)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.calibration.site import Site
+from reidsdk.gallery.entries import CAMERA
 from reidsdk.gallery.storage.segments import Graph, Segment
 from reidsdk.gallery.storage.store import Store
 from reidsdk.gallery.storage.table import Table
@@ -20,7 +22,7 @@ class Mirror:
 
     def __init__(self, index: Index, saved: Graph | None, site: bytes | None) -> None:
         self.index = index
-        self.site = site
+        self.site = None if site is None else Site.from_bytes(site, "the gallery's site")
         self.table = Table()
         self.revision = self.token = 0
         self._saved = saved
@@ -32,8 +34,9 @@ class Mirror:
         return self.index.rows - len(self.index) > len(self.index) // 2 + _SPARE_ROWS
 
     def add(self, added: Segment) -> None:
-        """Appends entries."""
-        self.index.add(added.vectors)
+        """Appends entries. The index holds them with their cameras' casts taken out."""
+        site, vectors = self.site, added.vectors
+        self.index.add(site.apply(vectors, added.names[:, CAMERA]) if site else vectors)
         self.table.append(added)
 
     def remove(self, rows: NDArray[np.intp]) -> None:
