@@ -71,7 +71,7 @@ def estimate_threshold(
             f"{max(MIN_PEOPLE, _LEAST_MATCHED / false_match_rate):.0f} people, some seen twice), "
             "or ask for a higher rate or a smaller gallery"
         )
-    return scores.threshold(false_match_rate)
+    return _threshold(scores, false_match_rate, site)
 
 
 def site_thresholds(
@@ -83,7 +83,7 @@ def site_thresholds(
     for rate in _RATES:
         with suppress(InputError):  # Known people would pass hardly more often than strangers.
             if scores and _supports(scores, rate):
-                found.append(scores.threshold(rate))
+                found.append(_threshold(scores, rate, site))
     return tuple(found)
 
 
@@ -108,4 +108,13 @@ def _scores(
 
 
 def _supports(scores: Scores, rate: float) -> bool:
-    return scores.people * rate / scores.rate_scale >= _LEAST_MATCHED
+    return scores.people * rate / scores.rate_scale >= _LEAST_MATCHED and rate >= scores.lowest_rate
+
+
+def _threshold(scores: Scores, rate: float, site: Site | None) -> Threshold:
+    found = scores.threshold(rate)
+    if site is None:
+        return found
+    # Taking out the mean of n people lowers their cosines with each other by 1 / n, but not those
+    # of a stranger, who had no part in it.
+    return replace(found, similarity=found.similarity + (1 - found.similarity) / scores.people)

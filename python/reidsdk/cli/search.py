@@ -19,6 +19,7 @@ _PATHS = typer.Argument(
 )
 _RATE = typer.Option(help="The share of searches for a stranger that may return a match: 0.01.")
 _CAMERA = typer.Option(help="Only this camera; repeatable.", rich_help_panel=_GALLERY)
+_FROM = typer.Option(help="The camera that took the queries.", rich_help_panel=_GALLERY)
 _SINCE = typer.Option(help="From this time: 2026-05-01T09:30.", rich_help_panel=_GALLERY)
 _UNTIL = typer.Option(help="Up to, but not at, this time.", rich_help_panel=_GALLERY)
 _GROUP_BY = typer.Option(help="Keep each group's best match.", rich_help_panel=_GALLERY)
@@ -38,6 +39,7 @@ def command(
     since: Annotated[str | None, _SINCE] = None,
     until: Annotated[str | None, _UNTIL] = None,
     group_by: Annotated[Literal["person", "track"] | None, _GROUP_BY] = None,
+    query_camera: Annotated[str | None, _FROM] = None,
     model: ModelOption = None,
     device: DeviceOption = None,
     threads: ThreadsOption = None,
@@ -63,6 +65,7 @@ def command(
             cameras=camera or None,
             between=(start, end) if start or end else None,
             group_by=group_by,
+            query_camera=query_camera,
             sheet=sheet,
             csv=csv,
             progress=bar,

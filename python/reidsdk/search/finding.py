@@ -33,6 +33,7 @@ def find(
     cameras: Names = None,
     between: Between | None = None,
     group_by: GroupBy | None = None,
+    query_camera: str | None = None,
     sheet: str | os.PathLike[str] | None = None,
     csv: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
@@ -49,8 +50,9 @@ def find(
         rerank: As for `Index.search`.
         threshold: The least plain cosine of a match.
         false_match_rate: The share of searches for a stranger that may return a match. It takes
-            the threshold from the model's card.
+            the threshold from a calibrated gallery, or else from the model's card.
         cameras, between, group_by: As for `Gallery.search`; they need a gallery file.
+        query_camera: The camera that took the queries, whose cast a calibrated gallery takes out.
         sheet: A contact sheet to draw, as PNG, JPEG or WebP.
         csv: A CSV file to write, with a row for each match.
         progress: Called with the pictures embedded and their total, for the queries and again
@@ -65,7 +67,7 @@ def find(
     """
     asking, places = as_paths(queries, "queries"), as_paths(among, "among")
     gallery_file = check_places(places)
-    if not gallery_file and (cameras, between, group_by) != (None, None, None):
+    if not gallery_file and (cameras, between, group_by, query_camera) != (None,) * 4:
         raise InputError(
             f"{places[0]} has no cameras, times or people to filter or group by; search the "
             "gallery file that `reidsdk index` makes"
@@ -89,14 +91,18 @@ def find(
                 return given
             return threshold_for(card, size, false_match_rate).similarity
 
-        least(1)  # A model with no such threshold is refused before anything is embedded.
+        if not gallery_file:
+            least(1)  # A model with no such threshold is refused before anything is embedded.
         asked = gather(asking, embedder, skip=skip, progress=progress)
         if gallery_file:
             with Gallery(gallery_file, card, device=device, threads=threads) as gallery:
                 size, unreadable = len(gallery), asked.unreadable
                 named = _known_cameras(gallery, cameras)
+                _known_cameras(gallery, query_camera)
+                if false_match_rate is not None:
+                    given = gallery.threshold(false_match_rate).similarity
                 hits = gallery.search(
-                    asked.vectors, k, rerank, named, between, group_by, least(size)
+                    asked.vectors, k, rerank, named, between, group_by, given, query_camera
                 )
             matches = [[Match(**hit._asdict()) for hit in found] for found in hits]
         else:
