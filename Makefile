@@ -15,6 +15,7 @@ demo: build/installed
 test:
 	$(MAKE) --no-print-directory -j$(JOBS) --output-sync=target lint test-native
 	$(MAKE) --no-print-directory test-python
+	$(MAKE) --no-print-directory test-scale
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -39,6 +40,11 @@ build/tensorrt: | build/extra-dev
 	$(PIP) --no-deps --upgrade --target $@.part/11 'tensorrt-cu13-bindings==11.4.*'
 	mv $@.part $@
 
+# The tests' reference for OpenVINO models. --no-deps leaves out its telemetry package.
+build/openvino: | build/extra-dev
+	$(PIP) --no-deps openvino
+	touch $@
+
 lint: build/extra-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -50,12 +56,18 @@ format: build/extra-dev
 	$(BIN)/clang-format -i $(NATIVE)
 
 X86_LINUX := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
-test-python: build/installed build/extra-dev $(if $(X86_LINUX),build/tensorrt)
+test-python: build/installed build/extra-dev build/openvino $(if $(X86_LINUX),build/tensorrt)
 	$(if $(X86_LINUX),REIDSDK_TENSORRT_BINDINGS=$(CURDIR)/build/tensorrt) \
 	  $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 
-test-scale: build/installed build/extra-dev,ray,milvus
-	$(BIN)/pytest -q tests/scale
+# Ray asks cloud metadata services about its machine, so its tests run with no network but loopback.
+ifeq ($(shell tests/scale/loopback-only echo yes 2>/dev/null),yes)
+test-scale: build/installed build/extra-dev build/extra-ray,milvus
+	tests/scale/loopback-only $(BIN)/pytest -q tests/scale
+else
+test-scale:
+	@echo "SKIPPED the Ray and Milvus tests: they need a network namespace (unshare --net, and ip)"
+endif
 
 benchmark: build/installed build/extra-bench
 	$(BIN)/python benchmarks/ranking.py

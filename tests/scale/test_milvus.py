@@ -1,10 +1,15 @@
 """MilvusGallery on a real Milvus Lite, against the local Index."""
 
+import os
+import socket
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from pymilvus import MilvusClient
 
@@ -13,7 +18,7 @@ from reidsdk.errors import GalleryError, InputError, ModelError
 from reidsdk.integrations.milvus import MilvusGallery
 from reidsdk.integrations.milvus import collection as milvus_collection
 from reidsdk.integrations.milvus import end as milvus_end
-from reidsdk.integrations.milvus import gallery as milvus
+from tiny_archive import tiny_archive
 
 CARD = ModelCard("tiny", "a" * 64, 32, 16, dimension=20)
 RNG = np.random.default_rng(0)
@@ -62,7 +67,7 @@ def test_small_blocks_and_messages_change_nothing(uri, monkeypatch):
     monkeypatch.setattr(milvus_collection, "_MESSAGE_BYTES", 2_000_000)
     monkeypatch.setattr(milvus_collection, "MAX_TOP_K", 50)
     monkeypatch.setattr(milvus_end, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(milvus, "BLOCK_BYTES", 4_000)
+    monkeypatch.setattr(milvus_collection, "BLOCK_BYTES", 4_000)
     steps = []
     with MilvusGallery(uri, CARD) as gallery:
         gallery.add(ROWS, VECTORS)
@@ -120,7 +125,8 @@ def test_a_change_never_leaves_stale_terms(gallery, uri):
         assert change() == count
         with pytest.raises(GalleryError, match="call prepare"):
             gallery.search(QUERIES, rerank=PLAIN)
-    assert gallery._client.list_collections() == ["reidsdk"] and len(gallery) == 231
+    assert sorted(gallery._client.list_collections()) == ["reidsdk", "reidsdk__del"]
+    assert len(gallery) == 231
 
     gallery.prepare(PLAIN)
     assert gallery.remove("absent") == gallery.expire(before=-1e-7) == 0
@@ -149,6 +155,86 @@ def test_names_stay_text(uri):
             assert [(hit.key, hit.camera) for hit in hits] == [(name, name)]
             assert gallery.remove(name) == 1
         assert [(hit.key, hit.camera) for hit in gallery.search(QUERIES[0])[0]] == [("none", None)]
+
+
+def test_only_its_owner_reaches_milvus_lite(uri):
+    def listening():
+        return {s.laddr for s in psutil.Process().net_connections("all") if s.laddr}
+
+    uri.mkdir()
+    uri.chmod(0o755)
+    before = listening()
+    with MilvusGallery(uri, CARD):
+        (address,) = listening() - before
+    assert isinstance(address, str), "a socket file, and no port"
+    assert [folder.stat().st_mode & 0o777 for folder in (Path(address).parent, uri)] == [0o700] * 2
+
+    with socket.socket(socket.AF_UNIX) as owner, socket.socket(socket.AF_UNIX) as stranger:
+        owner.connect(address)
+        try:
+            os.seteuid(65534)
+        except OSError:
+            pytest.skip("only the machine's root can act as another user")
+        try:
+            with pytest.raises(PermissionError):
+                stranger.connect(address)
+        finally:
+            os.seteuid(os.getuid())
+
+
+def keys_of(gallery):
+    return sorted(int(hit.key) for hit in gallery.search(QUERIES[0], 240)[0])
+
+
+def test_erased_rows_do_not_return_by_load(uri, tmp_path):
+    archive = tiny_archive(tmp_path / "may", CARD, range(10), VECTORS[:10], 1.7e9 + ROWS[:10])
+    with MilvusGallery(uri, CARD) as gallery:
+        assert (gallery.load(archive), gallery.remove(7), gallery.expire(1.7e9 + 3)) == (10, 1, 3)
+    with MilvusGallery(uri) as gallery:
+        assert gallery.load(archive) == 6 and keys_of(gallery) == [3, 4, 5, 6, 8, 9]
+        marks = gallery._client.query("reidsdk__del", "time > 0", ["*"])
+        assert [(m["key"], m["camera"], list(m["vector"])) for m in marks] == [
+            ("", None, [1, 1])
+        ] * 4
+
+        # An expired key may be used again for a later picture. A removed one needs `add`.
+        later = tiny_archive(tmp_path / "june", CARD, [0, 7], VECTORS[20:22], [1.71e9] * 2)
+        assert gallery.load(later) == 1 and keys_of(gallery) == [0, 3, 4, 5, 6, 8, 9]
+        gallery.add(7, VECTORS[30])
+        assert gallery.load(archive) == 6
+        found = [hits[0] for hits in gallery.search(VECTORS[[20, 30]])]
+        assert [(hit.key, round(hit.similarity, 5)) for hit in found] == [("0", 1), ("7", 1)]
+
+
+def test_expire_takes_only_a_moment(uri):
+    with MilvusGallery(uri, CARD) as gallery:
+        gallery.add(range(3), VECTORS[:3], time=[1.7e9, 1.75e9, 1.76e9])
+        for number in (7 * 86400, 20261225, 202612251430):
+            with pytest.raises(InputError, match="not a moment"):
+                gallery.expire(number)
+        assert len(gallery) == 3 and gallery.expire(datetime(1990, 1, 1, tzinfo=UTC)) == 0
+        assert gallery.expire(1.755e9) == 2 and keys_of(gallery) == [2]
+
+
+def test_a_row_erased_during_a_load_stays_erased(uri, tmp_path, monkeypatch):
+    archive = tiny_archive(tmp_path / "may", CARD, range(4), VECTORS[:4], range(4))
+    with MilvusGallery(uri, CARD) as gallery, MilvusGallery(uri) as other:
+        gallery.load(archive)
+        add = gallery.add
+        monkeypatch.setattr(gallery, "add", lambda *rows: (other.remove(2), add(*rows)))
+        assert gallery.load(archive) == 3 and keys_of(gallery) == [0, 1, 3]
+
+
+@pytest.mark.parametrize("rerank", [None, PLAIN])
+@pytest.mark.parametrize("least", [-0.2, 0.75, 0.85])
+def test_the_threshold_applies_before_the_top_k(gallery, monkeypatch, rerank, least):
+    monkeypatch.setattr(milvus_collection, "MAX_TOP_K", 256)
+    gallery.prepare(PLAIN)
+    ranking = Index(VECTORS).search(QUERIES, 240, rerank)
+    passing = (ranking.similarities >= least) & (ranking.indices % 3 != 1)
+    expected = [rows[ok][:2].tolist() for rows, ok in zip(ranking.indices, passing, strict=True)]
+    hits = gallery.search(QUERIES, 2, rerank, cameras=[0, 2], threshold=least)
+    assert [[int(hit.key) for hit in row] for row in hits] == expected
 
 
 def test_lasts_beyond_its_process(uri):
@@ -201,8 +287,11 @@ def test_what_cannot_be_opened(uri, tmp_path):
         MilvusGallery(uri, replace(CARD, dimension=40_000))
     with pytest.raises(GalleryError, match="no such collection"):
         MilvusGallery(uri)
-    client = MilvusClient(str(uri))
-    client.create_collection("theirs", dimension=20)
-    client.close()
+    with pytest.raises(InputError, match="not ending in"):
+        MilvusGallery(uri, CARD, collection="north__del")
+    with pytest.raises(InputError, match="timeout is 0"):
+        MilvusGallery(uri, CARD, timeout=0)
+    with MilvusGallery(uri, CARD) as gallery:
+        gallery._client.create_collection("theirs", dimension=20)
     with pytest.raises(GalleryError, match="did not make it"):
         MilvusGallery(uri, CARD, collection="theirs")

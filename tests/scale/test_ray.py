@@ -20,6 +20,7 @@ from reidsdk.integrations.milvus import MilvusGallery
 from reidsdk.integrations.ray import Archive, embed_archive
 from reidsdk.integrations.ray import embedding as adapter
 from reidsdk.integrations.ray.session import ray_session
+from tiny_archive import tiny_archive
 from tiny_model import tiny_model
 
 # Ray trips its own deprecation warnings.
@@ -64,7 +65,26 @@ def ray_processes():
     return psutil.Process().children(recursive=True)
 
 
-def test_starts_and_stops_a_private_ray(tmp_path, model, pictures, expected):
+# Runs in each of Ray's Python processes. It notes where they look up or connect to.
+WATCHER = """
+import sys
+def note(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event == "socket.getaddrinfo":
+        host = arguments[0]
+    else:
+        return
+    with open({log!r}, "a") as log:
+        print(host, file=log)
+sys.addaudithook(note)
+__import__("socket").getaddrinfo("127.0.0.2", 0)
+"""
+
+
+def test_starts_and_stops_a_private_ray(tmp_path, model, pictures, expected, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(WATCHER.format(log=str(tmp_path / "hosts")))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     environment, sockets, commands, steps = dict(os.environ), [], [], []
 
     def look(done, total):
@@ -89,11 +109,78 @@ def test_starts_and_stops_a_private_ray(tmp_path, model, pictures, expected):
     assert any("raylet" in command for command in commands)
     assert not any("dashboard.py" in command for command in commands)
     assert not ray.is_initialized() and dict(os.environ) == environment
+    hosts = (tmp_path / "hosts").read_text().split()
+    assert hosts.count("127.0.0.2") > 2, "the watcher ran in the workers and in Ray's own processes"
+    assert set(hosts) <= {"127.0.0.1", "127.0.0.2", "::1", "localhost"}
+    assert {
+        path.stat().st_mode & 0o077 for path in [archive.folder, *archive.folder.iterdir()]
+    } == {0}
+    assert ray._raylet.get_authentication_mode() == ray._raylet.AuthenticationMode.TOKEN
 
 
-def test_a_private_ray_refuses_workers_that_would_never_start(tmp_path, model, pictures):
-    with pytest.raises(DeviceError, match="too few for 5000 cpu workers"):
-        embed_archive(pictures[0].parent, tmp_path, model, workers=5000)
+@pytest.mark.parametrize("folder, file", [(0o755, 0o600), (0o2770, 0o640), (0o777, 0o644)])
+def test_an_archive_is_readable_by_those_who_may_write_it(tmp_path, model, expected, folder, file):
+    tmp_path.chmod(folder)
+    tiny_archive(tmp_path, Embedder(model).card, ["a"], expected[:1], [0])
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [file, file]
+
+
+@pytest.fixture
+def never_starts(monkeypatch):
+    monkeypatch.setattr(ray, "init", lambda *_, **__: pytest.fail("Ray was started"))
+
+
+@pytest.mark.parametrize(
+    "name, replacement",
+    [
+        ("node.Node.start_api_server", None),
+        ("node.Node.start_head_processes", lambda self: self.start_dashboard()),
+        ("ray_constants.ENABLE_RAY_CLUSTER", None),
+        ("services.get_node_ip_address", lambda: "another way"),
+        ("accelerators.tpu._get_tpu_metadata", None),
+    ],
+)
+@pytest.mark.parametrize("address, variable", [(None, ""), ("auto", "local")])
+def test_refuses_a_ray_that_the_patch_does_not_fit(
+    never_starts, monkeypatch, name, replacement, address, variable
+):
+    monkeypatch.setenv("RAY_ADDRESS", variable)
+    if replacement:
+        monkeypatch.setattr(f"ray._private.{name}", replacement)
+    else:
+        monkeypatch.delattr(f"ray._private.{name}")
+    with pytest.raises(DeviceError, match="cannot be held to this machine"), ray_session(address):
+        pass
+
+
+@pytest.mark.parametrize("address", [None, "auto"])
+def test_the_job_servers_address_is_explained(never_starts, monkeypatch, address):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with pytest.raises(InputError, match=r"RAY_ADDRESS.*as a Ray job"), ray_session(address):
+        pass
+
+
+@pytest.mark.parametrize(
+    "nodes, workers, threads, device, private, size",
+    [
+        ([(6, 0), (6, 0)], None, 4, "cpu", False, 2),
+        ([(2, 0), (2, 0)], None, 3, "cpu", False, None),
+        ([(2, 0), (2, 0)], 1, 3, "cpu", False, None),
+        ([(16, 0), (2, 4)], None, 2, "cuda", False, 1),
+        ([(16, 0), (1, 4)], 1, 2, "cuda", False, None),
+        ([(2, 0)], 8, 1, "cpu", False, 8),
+        ([(2, 0)], 8, 1, "cpu", True, None),
+    ],
+)
+def test_a_worker_must_fit_one_node(monkeypatch, nodes, workers, threads, device, private, size):
+    listed = [{"Alive": True, "Resources": {"CPU": cpu, "GPU": gpu}} for cpu, gpu in nodes]
+    dead = {"Alive": False, "Resources": {"CPU": 64.0, "GPU": 8.0}}
+    monkeypatch.setattr(ray, "nodes", lambda: [*listed, dead])
+    if size:
+        assert adapter._pool_size(workers, threads, device, private) == size
+    else:
+        with pytest.raises(DeviceError, match=f"too few for {workers or 1} {device} workers"):
+            adapter._pool_size(workers, threads, device, private)
 
 
 @pytest.mark.parametrize(
@@ -105,12 +192,12 @@ def test_a_private_ray_refuses_workers_that_would_never_start(tmp_path, model, p
         ({"address": "ray://127.0.0.1:10001"}, "Ray Client"),
     ],
 )
-def test_bad_options(tmp_path, model, pictures, options, message):
+def test_bad_options(never_starts, tmp_path, model, pictures, options, message):
     with pytest.raises(InputError, match=message):
         embed_archive(pictures[0].parent, tmp_path, model, **options)
 
 
-def test_leaves_a_folder_in_use_alone(tmp_path, model, pictures):
+def test_leaves_a_folder_in_use_alone(never_starts, tmp_path, model, pictures):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="in use"):
         embed_archive(pictures[0].parent, tmp_path, model)
@@ -207,11 +294,21 @@ class TestOnARunningRay:
         with pytest.raises(DeviceError, match=r"5 workers died on .*0000.png to .*0002.png"):
             embed_archive(source, tmp_path / "out", model)
 
+    def test_refuses_a_worker_that_no_node_fits(self, tmp_path, model, pictures):
+        with pytest.raises(DeviceError, match="too few for 1 cpu workers of 1000 threads"):
+            embed_archive(pictures[0].parent, tmp_path, model, workers=1, threads=1000)
+
+    def test_does_not_wait_for_more_workers_than_fit(self, tmp_path, model, pictures):
+        threads = int(ray.cluster_resources()["CPU"])
+        archive = embed_archive(pictures[0].parent, tmp_path, model, workers=2, threads=threads)
+        assert archive.rows == PICTURES
+
     def test_only_bad_files(self, tmp_path, model):
         (tmp_path / "list.csv").write_text("path\nabsent.jpg\n")
         archive = embed_archive(tmp_path / "list.csv", tmp_path / "out", model)
         assert archive.rows == 0 and list(archive.unreadable) == [str(tmp_path / "absent.jpg")]
         assert [vectors.shape for _, vectors in archive.read()] == [(0, archive.dimension)]
+        assert not adapter._is_done(archive.folder / archive.parts[0])
 
     def test_from_a_manifest_to_a_milvus_search(self, tmp_path, model, pictures, expected):
         rows = [

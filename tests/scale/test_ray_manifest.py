@@ -29,8 +29,11 @@ def test_csv(tmp_path, text):
     assert rows(tmp_path / "list.csv") == [(a, a, "007", NOON.timestamp()), (b, b, None, None)]
 
 
-def test_parquet(tmp_path):
-    table = pa.table({"Path": ["a.jpg"], "camera": [0], "time": [NOON], "key": [7], "other": [1]})
+@pytest.mark.parametrize(
+    "names", [["Path", "camera", "time", "key"], ["file_name", "camera_no", "captured_at", "KEY"]]
+)
+def test_parquet(tmp_path, names):
+    table = pa.table([["a.jpg"], [0], [NOON], [7], [1]], names=[*names, "other"])
     pq.write_table(table, tmp_path / "list.parquet")
     assert rows(tmp_path / "list.parquet") == [
         ("7", str(tmp_path / "a.jpg"), "0", NOON.timestamp())
@@ -46,6 +49,11 @@ def test_parquet(tmp_path):
         ("list.csv", "path,time\na.jpg,2026-05-01 12:00\n", "line 2: .*no time zone"),
         ("list.csv", "path,time\na.jpg,1777636800000\n", "milliseconds"),
         ("list.csv", "path,time\na.jpg,01/05/2026\n", "ISO 8601"),
+        ("list.csv", "path,time\na.jpg,20260501\n", "20260501.0; give the moment"),
+        ("list.csv", "path,time\na.jpg,202605011430\n", "give the moment"),
+        ("list.csv", "path,time\na.jpg,46143.5\n", "give the moment"),
+        ("list.csv", "path,date\na.jpg,2026-05-01\n", "no time zone"),
+        ("list.csv", "path,channel\na.jpg,1\nb.jpg,2\n", "'channel' may be the camera"),
         ("list.parquet", "path\na.jpg\n", "not a whole Parquet file"),
     ],
 )
@@ -53,6 +61,13 @@ def test_bad_manifests(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(DatasetError, match=message):
         list_source(tmp_path / name)
+
+
+def test_a_pipe_is_listed_and_not_read(tmp_path):
+    (tmp_path / "good.jpg").touch()
+    os.mkfifo(tmp_path / "pipe.jpg")
+    table, unreadable = list_source(tmp_path)
+    assert len(table) == 1 and list(unreadable) == [str(tmp_path / "pipe.jpg")]
 
 
 def test_a_name_that_parquet_cannot_hold_is_listed(tmp_path):

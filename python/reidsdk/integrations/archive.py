@@ -5,7 +5,9 @@ Parquet readers pass over names that start with "_" or ".", so the folder opens 
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -16,20 +18,22 @@ from numpy.typing import NDArray
 
 from reidsdk.errors import DatasetError
 from reidsdk.files import replacing
+from reidsdk.formats import check_version
 
 FORMAT_VERSION = 1
 HEADER = "_archive.json"
 LABELS = pa.schema(
     [("key", pa.string()), ("path", pa.string()), ("camera", pa.string()), ("time", pa.float64())]
 )
+FIRST_DATE = 788_918_400  # 1995, in Unix seconds.
 _UNREADABLE = b"reidsdk.unreadable"
 
 
 @dataclass(frozen=True)
 class Archive:
-    """What `embed_archive` wrote. `parts` is None until every part is there.
+    """What `embed_archive` wrote in `folder`: `rows` vectors from the model `fingerprint`.
 
-    `unreadable` says what is wrong with each file that has no row.
+    `parts` is None until all are there. `unreadable` says what is wrong with each file left out.
     """
 
     folder: Path
@@ -41,30 +45,27 @@ class Archive:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> "Archive":
-        """Reads the header."""
-        header = Path(folder) / HEADER
+        """Reads a folder's header. Raises `DatasetError` if it is missing, damaged or too new."""
         try:
-            values = json.loads(header.read_bytes())
-            if (version := values.pop("format_version")) == FORMAT_VERSION:
-                return cls(Path(folder), **values)
+            values = json.loads((Path(folder) / HEADER).read_bytes())
+            check_version(folder, values.pop("format_version"), FORMAT_VERSION, DatasetError)
+            return cls(Path(folder), **values)
+        except DatasetError:
+            raise
         except (OSError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise DatasetError(
                 f"{folder}: not a folder that embed_archive wrote, or a damaged one ({error})"
             ) from error
-        raise DatasetError(
-            f"{folder}: its format version is {version}, and this reidsdk reads version "
-            f"{FORMAT_VERSION}; upgrade reidsdk"
-        )
 
     def save(self) -> None:
         """Writes the header."""
         values = asdict(self) | {"format_version": FORMAT_VERSION}
         del values["folder"]
-        with replacing(self.folder / HEADER) as partial:
+        with _writing(self.folder / HEADER) as partial:
             partial.write_text(json.dumps(values, indent=1))
 
     def read(self) -> Iterator[tuple[pa.Table, NDArray[np.float32]]]:
-        """Yields each part's key, path, camera and time columns, and its vectors."""
+        """Yields each part's key, path, camera and time columns, and its (n, D) vectors."""
         if self.parts is None:
             raise DatasetError(f"{self.folder}: not finished; run the same embed_archive again")
         for name in self.parts:
@@ -78,13 +79,26 @@ class Archive:
             yield table.select(LABELS.names), values.reshape(-1, self.dimension)
 
 
+def is_moment(seconds: float) -> bool:
+    """An age, 20260501, 202605011430 and a spreadsheet's day 46143 are not Unix seconds."""
+    return FIRST_DATE <= seconds <= time.time() + 366 * 86400
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    """Only those who may write in the folder may read the file: a cluster's users can differ."""
+    with replacing(path) as partial:
+        partial.chmod(0o600 | (path.parent.stat().st_mode & 0o022) << 1)
+        yield partial
+
+
 def write_part(
     path: Path, labels: pa.Table, vectors: NDArray[np.float32], unreadable: Mapping[str, str]
 ) -> None:
     """Writes a part whole or not at all, with its bad files in its footer."""
     column = pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])
     table = labels.append_column("vector", column)
-    with replacing(path) as partial:
+    with _writing(path) as partial:
         pq.write_table(
             table.replace_schema_metadata({_UNREADABLE: json.dumps(unreadable)}),
             partial,

@@ -1,5 +1,9 @@
 """A gallery in Milvus, for more vectors than one machine holds."""
 
-from reidsdk.integrations.milvus.gallery import MilvusGallery
+from reidsdk.extras import require
+
+require("milvus", "a gallery in Milvus", "pymilvus", "pyarrow")
+
+from reidsdk.integrations.milvus.gallery import MilvusGallery  # noqa: E402
 
 __all__ = ["MilvusGallery"]

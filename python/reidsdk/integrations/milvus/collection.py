@@ -2,14 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from pymilvus import DataType, MilvusClient
 
-from reidsdk.errors import InputError
+from reidsdk.errors import GalleryError, InputError
+from reidsdk.integrations.milvus.connection import Connection
 from reidsdk.labels import MAX_NAME_LENGTH
 
 MAX_DIMENSION = 32_768
@@ -37,6 +40,13 @@ class Found(NamedTuple):
     product: float
 
 
+class Filter(NamedTuple):
+    """The conditions that a row must pass, and the values of the {names} in them."""
+
+    conditions: tuple[str, ...] = ()
+    values: Row | None = None
+
+
 def as_text(name: str) -> str:
     """Refuses the stray bytes that a file's name may carry, since Milvus stores UTF-8."""
     try:
@@ -59,20 +69,10 @@ def one_of(field: str, names: Iterable[str]) -> str:
     return f"{field} in [{quoted}]"
 
 
-def stack(rows: Iterable[Row]) -> NDArray[np.float32]:
-    """The vectors of some rows."""
-    return np.array([row["vector"] for row in rows], np.float32)
-
-
-def read_header(client: MilvusClient, name: str) -> Row:
-    """What a collection was created with, or last given; empty if it is not ours."""
-    return dict(json.loads(client.describe_collection(name)["properties"].get(_HEADER, "{}")))
-
-
 class Collection:
     """Rows of id, vector, key, camera and time, ranked by inner product."""
 
-    def __init__(self, client: MilvusClient, name: str, dimension: int) -> None:
+    def __init__(self, client: Connection, name: str, dimension: int) -> None:
         self.client, self.name, self.dimension = client, name, dimension
         self._batch = _MESSAGE_BYTES // (4 * dimension + _LABEL_BYTES)
 
@@ -80,28 +80,45 @@ class Collection:
         """Whether Milvus has it."""
         return bool(self.client.has_collection(self.name))
 
-    def create(self, index_type: str, header: Row) -> None:
-        """Makes it, empty. Strong consistency lets a search see every earlier write."""
-        schema = self.client.create_schema(enable_dynamic_field=False)
+    def header(self) -> Row:
+        """What it was created with, or last given; empty if it is absent or not ours."""
+        properties = (
+            self.client.describe_collection(self.name)["properties"] if self.exists() else {}
+        )
+        return dict(json.loads(properties.get(_HEADER, "{}")))
+
+    def set_header(self, header: Row) -> None:
+        """Replaces the header."""
+        self.client.alter_collection_properties(self.name, {_HEADER: json.dumps(header)})
+
+    def create(self, header: Row) -> None:
+        """Makes it, if it is absent. Strong consistency lets a search see every earlier write."""
+        schema = MilvusClient.create_schema(enable_dynamic_field=False)
         schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=_ID_BYTES)
         schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self.dimension)
         schema.add_field("key", DataType.VARCHAR, max_length=_NAME_BYTES)
         schema.add_field("camera", DataType.VARCHAR, max_length=_NAME_BYTES, nullable=True)
         schema.add_field("time", DataType.DOUBLE)
-        index = self.client.prepare_index_params()
+        settings = {"consistency_level": "Strong", "properties": {_HEADER: json.dumps(header)}}
+        self._ensure(self.exists, self.client.create_collection, schema=schema, **settings)
+
+    def load(self, index_type: str) -> None:
+        """Makes it searchable. Any client may do so, since the one that made it may have died."""
+        index = MilvusClient.prepare_index_params()
         settings = {"M": 32, "efConstruction": 200} if index_type == "HNSW" else {}
         index.add_index("vector", index_type=index_type, metric_type="IP", params=settings)
-        self.client.create_collection(
-            self.name,
-            schema=schema,
-            index_params=index,
-            consistency_level="Strong",
-            properties={_HEADER: json.dumps(header)},
-        )
+        indexes = partial(self.client.list_indexes, self.name, "vector")
+        self._ensure(indexes, self.client.create_index, index_params=index)
+        self.client.load_collection(self.name)
 
-    def set_header(self, header: Row) -> None:
-        """Replaces the header."""
-        self.client.alter_collection_properties(self.name, {_HEADER: json.dumps(header)})
+    def _ensure(self, done: Callable[[], object], step: Callable[..., Any], **options: Any) -> None:
+        """Takes a step, unless another client has taken it or does so meanwhile."""
+        try:
+            if not done():
+                step(self.name, **options)
+        except GalleryError:
+            if not done():
+                raise
 
     def count(self, where: str = "") -> int:
         """The number of rows that pass a filter."""
@@ -128,27 +145,38 @@ class Collection:
                 found[row["id"]] = row
         return found
 
-    def ids(self) -> Iterator[list[str]]:
-        """Yields every id, a page at a time."""
-        pages = self.client.query_iterator(self.name, MAX_TOP_K, output_fields=["id"])
-        try:
-            while page := pages.next():
+    def ids(self, where: str = "") -> Iterator[list[str]]:
+        """Yields the ids of the rows that pass a filter, a page at a time."""
+        pages = self.client.query_iterator(self.name, MAX_TOP_K, filter=where, output_fields=["id"])
+        with closing(pages):
+            while page := self.client.run(pages.next):
                 yield [row["id"] for row in page]
-        finally:
-            pages.close()
 
-    def search(self, queries: NDArray[np.float32], k: int, where: str = "") -> list[list[Found]]:
+    def search(self, queries: NDArray[np.float32], k: int, where: Filter) -> list[list[Found]]:
         """Each query's k largest inner products among the rows that pass a filter."""
         most = min(_MESSAGE_BYTES // max(4 * self.dimension, 2 * _ID_BYTES * k), _QUERIES)
-        # Naming no output field would make Milvus Lite send them all.
-        settings = {"metric_type": "IP", "params": {"ef": max(2 * k, 128)}}
+        options = {
+            "filter": " and ".join(where.conditions),
+            "filter_params": where.values or {},
+            "output_fields": ["id"],  # Naming none would make Milvus Lite send them all.
+            "search_params": {"metric_type": "IP", "params": {"ef": max(2 * k, 128)}},
+            "anns_field": "vector",
+        }
         return [
             [Found(hit["id"], hit["distance"]) for hit in hits]
             for part in slices(len(queries), most)
-            for hits in self.client.search(
-                self.name, list(queries[part]), where, k, ["id"], settings, anns_field="vector"
-            )
+            for hits in self.client.search(self.name, list(queries[part]), limit=k, **options)
         ]
+
+    def within(self, query: NDArray[np.float32], least: float, where: Filter) -> Filter:
+        """Narrows a filter to the rows whose product reaches `least`, or their top MAX_TOP_K."""
+        for depth in (MAX_TOP_K // 64, MAX_TOP_K // 8, MAX_TOP_K):
+            ids = [
+                row.id for row in self.search(query[None], depth, where)[0] if row.product >= least
+            ]
+            if len(ids) < depth:
+                break
+        return Filter((one_of("id", ids),))
 
 
 def slices(count: int, size: int) -> Iterator[slice]:

@@ -17,11 +17,10 @@ from reidsdk.integrations.milvus.collection import (
     MAX_DIMENSION,
     MAX_TOP_K,
     Collection,
+    Filter,
     Found,
     Row,
-    read_header,
     slices,
-    stack,
 )
 from reidsdk.progress import Progress
 from reidsdk.ranking import END
@@ -60,17 +59,19 @@ class EndTerms:
                 f"END needs vectors of {self._terms.dimension:,} values, and Milvus takes "
                 f"{MAX_DIMENSION:,}; use a model with under {MAX_DIMENSION // 2:,} dimensions"
             )
-        if self._header() == _header_for(end):
+        if self._terms.header() == _header_for(end):
             return
-        self._check(end)
+        probe = np.ones((1, self._rows.dimension), np.float32)
+        end.row_terms(probe, probe)  # Refuses a metric of another dimension before terms are lost.
         self.drop()
-        self._terms.create(index_type, {})
+        self._terms.create({})
+        self._terms.load(index_type)
         self._rows.client.flush(self._rows.name)  # Only flushed rows are indexed.
         done, total = 0, self._rows.count()
         for page in self._rows.ids():
             for part in slices(len(page), self._block(end)):
                 rows = self._rows.get(page[part], [*LABELS, "vector"])
-                vectors = stack(rows.values())
+                vectors = np.array([row["vector"] for row in rows.values()])
                 terms, bias = end.row_terms(vectors, self._means(end, vectors, list(rows)))
                 self._terms.upsert(list(rows.values()), np.column_stack([terms, -bias]))
                 done += len(rows)
@@ -80,10 +81,10 @@ class EndTerms:
         self._terms.set_header(_header_for(end))
 
     def search(
-        self, end: END, queries: NDArray[np.float32], k: int, where: str
+        self, end: END, queries: NDArray[np.float32], k: int, where: Filter
     ) -> tuple[list[list[Found]], list[float]]:
         """Each query's best rows, and the bias that their products are taken from."""
-        held, wanted = self._header(), _header_for(end)
+        held, wanted = self._terms.header(), _header_for(end)
         # Terms made with a metric also serve END alone, whose queries give the bias no weight.
         if held != wanted and not (end.mahalanobis is None and held.get("end") == wanted["end"]):
             raise GalleryError(
@@ -97,14 +98,6 @@ class EndTerms:
             found += self._terms.search(np.column_stack([terms, weight]), k, where)
             biases += bias.tolist()
         return found, biases
-
-    def _check(self, end: END) -> None:
-        """Lets the core refuse a metric of another dimension before any terms are lost."""
-        probe = np.ones((1, self._rows.dimension), np.float32)
-        end.row_terms(probe, probe)
-
-    def _header(self) -> Row:
-        return read_header(self._terms.client, self._terms.name) if self._terms.exists() else {}
 
     def _block(self, end: END) -> int:
         return max(BLOCK_BYTES // (4 * self._rows.dimension * end.t * (end.m + 1)), 1)
@@ -141,7 +134,7 @@ class EndTerms:
     def _neighbours(
         self, vectors: NDArray[np.float32], ids: Sequence[str] | None, degree: int
     ) -> list[list[str]]:
-        found = self._rows.search(vectors, degree + (ids is not None))
+        found = self._rows.search(vectors, degree + (ids is not None), Filter())
         return [
             [row.id for row in rows if ids is None or row.id != ids[i]][:degree]
             for i, rows in enumerate(found)

@@ -5,92 +5,75 @@ import re
 import time as clock
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from numbers import Integral
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.embedding.embedder import Embedder
-from reidsdk.errors import DeviceError, GalleryError, InputError, ModelError
+from reidsdk.errors import GalleryError, InputError, ModelError
+from reidsdk.formats import check_version
 from reidsdk.gallery import entries
 from reidsdk.gallery.entries import Hit
+from reidsdk.integrations.archive import FIRST_DATE, Archive, is_moment
+from reidsdk.integrations.milvus import collection as milvus
+from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, Row, one_of, row_id
+from reidsdk.integrations.milvus.connection import Connection
+from reidsdk.integrations.milvus.end import SUFFIX, EndTerms, as_end
+from reidsdk.integrations.milvus.erasures import ERASED, FOR_EVER, Erasures
 from reidsdk.labels import Between, Names, Time, as_names, as_seconds, as_window
-from reidsdk.models.card import ModelCard
+from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.progress import Progress
 from reidsdk.ranking import END, Index
 from reidsdk.ranking.arrays import as_storable, host_vectors
 
-try:
-    from grpc import RpcError
-    from pymilvus import MilvusClient, MilvusException
-except ModuleNotFoundError as error:
-    raise DeviceError(f"{error}; install it with: pip install 'reidsdk[milvus]'") from error
-
-from reidsdk.integrations.milvus.collection import (
-    BLOCK_BYTES,
-    LABELS,
-    MAX_DIMENSION,
-    MAX_TOP_K,
-    Collection,
-    as_text,
-    one_of,
-    read_header,
-    row_id,
-    slices,
-)
-from reidsdk.integrations.milvus.end import SUFFIX, EndTerms, as_end
-
-if TYPE_CHECKING:
-    from reidsdk.integrations.archive import Archive
-
 FORMAT_VERSION = 1
 INDEX_TYPES = ("FLAT", "HNSW")
-_MAX_NAME = 255 - len(SUFFIX)
+# Milvus allows 255 characters, which must hold a suffix too.
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{,249}")
 
 
 class MilvusGallery:
-    """Vectors with a key, camera and time each, in one collection.
+    """Vectors with a key, camera and time each, in one Milvus collection.
 
-    `uri` is a path ending in ".db" for the embedded Milvus Lite, or a cluster's "http://host:port".
-    `model` creates the collection, or must match the one that did. A new collection's `index_type`
-    is the exact "FLAT" in Milvus Lite and the approximate "HNSW" in a cluster, unless it is given.
+    `uri` is a folder ending in ".db" for the embedded Milvus Lite, or a cluster's
+    "http://host:port", with its `token`. `model` creates the collection, or must match the one that
+    did (`ModelError`). A new collection's `index_type` is the exact "FLAT" in Milvus Lite and the
+    approximate "HNSW" in a cluster, unless it is given. Any method raises `InputError` for a bad
+    value, and `GalleryError` if Milvus fails a request or takes over `timeout` seconds on it.
     """
 
     def __init__(
         self,
         uri: str | os.PathLike[str] = "milvus.db",
-        model: "Embedder | ModelCard | Archive | None" = None,
+        model: Embedder | ModelCard | Archive | None = None,
         *,
         collection: str = "reidsdk",
         index_type: str | None = None,
         token: str = "",
+        timeout: float = 300,
     ) -> None:
-        named = re.fullmatch(rf"[A-Za-z_][A-Za-z0-9_]{{,{_MAX_NAME - 1}}}", collection)
-        if not named or collection.endswith(SUFFIX):
+        if not _NAME.fullmatch(collection):
             raise InputError(
-                f"collection is {collection!r:.80}; give up to {_MAX_NAME} letters, digits and "
-                f"underscores, not starting with a digit or ending in {SUFFIX}"
+                f"collection is {collection!r:.80}; give up to 250 letters, digits and "
+                "underscores, not starting with a digit"
             )
         if index_type not in (None, *INDEX_TYPES):
             raise InputError(f"index_type is {index_type!r}; give one of {INDEX_TYPES}")
+        if not (isinstance(timeout, int | float) and 0 < timeout <= 1e6):
+            raise InputError(f"timeout is {timeout!r}; give seconds, above 0 and up to a million")
         card = model.card if isinstance(model, Embedder) else model
-        if card is not None and not hasattr(card, "fingerprint"):
+        if not isinstance(card, ModelCard | Archive | None):
             raise InputError(f"model is {card!r:.80}; give an Embedder, its card or an Archive")
         self.collection = collection
-        uri = os.fspath(uri)
-        embedded = "://" not in uri
-        if embedded:
-            _make_lite_folder(Path(uri), create=card is not None)
-        self._closed = False
-        with self._reporting():
-            self._client = MilvusClient(uri, token=token)
-            try:
-                self._open(card, index_type or ("FLAT" if embedded else "HNSW"))
-            except BaseException:
-                self.close()
-                raise
+        self._client = Connection(os.fspath(uri), token, timeout, create=card is not None)
+        try:
+            self._open(card, index_type or ("FLAT" if self._client.embedded else "HNSW"))
+        except BaseException:
+            self.close()
+            raise
 
     def add(
         self,
@@ -99,53 +82,70 @@ class MilvusGallery:
         camera: Names = None,
         time: Time | ArrayLike | list[Time] | None = None,
     ) -> None:
-        """Stores vectors, in place of any with the same keys. `time` defaults to now."""
+        """Stores (N, D) `vectors` under N `keys`, replacing any rows with those keys.
+
+        `camera` and `time` are one value for all, or one for each key. `time` is Unix seconds or an
+        aware datetime, and defaults to now. Unlike `load`, this stores a key that was erased.
+        """
         when = clock.time() if time is None else time
         names, times = entries.label_table(keys, None, camera, when, None, None)
         unit = self._unit(vectors, len(names))
         rows = zip(names[:, entries.KEY], names[:, entries.CAMERA], times.tolist(), strict=True)
         labels = [
-            {"id": row_id(key), "key": key, "camera": place and as_text(place), "time": seconds}
-            for key, place, seconds in rows
+            {"id": row_id(key), "key": key, "camera": place and milvus.as_text(place), "time": at}
+            for key, place, at in rows
         ]
         if labels:
             with self._changing():
                 self._rows.upsert(labels, unit)
 
     def load(
-        self, archive: "Archive | str | os.PathLike[str]", progress: Progress | None = None
+        self, archive: Archive | str | os.PathLike[str], progress: Progress | None = None
     ) -> int:
-        """Adds what `embed_archive` wrote, and returns how many rows. It is safe to run again."""
-        from reidsdk.integrations.archive import Archive
+        """Adds what `embed_archive` wrote, but no row that `remove` or `expire` has erased.
 
+        Returns how many rows it stored, and is safe to run again. Raises `ModelError` for another
+        model's archive, and `DatasetError` for an unfinished or damaged one.
+        """
         archive = archive if isinstance(archive, Archive) else Archive.open(archive)
         self._check_model(archive.fingerprint)
-        done = 0
+        done = stored = 0
+        # There is no flush: the rows are safe without one, and a server allows one in 10 s.
         for labels, vectors in archive.read():
-            keys, cameras, times = (labels[name].to_pylist() for name in LABELS)
-            self.add(keys, vectors, cameras, times)
-            done += len(keys)
+            wanted = ~self._erasures.cover(labels)
+            kept = labels.filter(wanted)
+            keys, cameras, times = (kept[name].to_pylist() for name in LABELS)
+            self.add(keys, vectors[wanted], cameras, times)
+            late = kept.filter(self._erasures.cover(kept))  # Another client erased these meanwhile.
+            self._delete([row_id(key) for key in late["key"].to_pylist()])
+            done, stored = done + len(labels), stored + len(kept) - len(late)
             if progress:
                 progress(done, archive.rows)
-        with self._reporting():
-            self._client.flush(self.collection)
-        return done
+        return stored
 
     def remove(self, keys: Names) -> int:
-        """Deletes the rows with these keys. Returns how many there were."""
-        ids = map(row_id, as_names(keys, "key"))
-        with self._reporting():
-            present = list(self._rows.get(ids, ["id"]))
-        if present:
-            with self._changing():
-                self._rows.delete(present)
+        """Erases the rows with these keys. Returns how many there were."""
+        present = list(self._rows.get(map(row_id, as_names(keys, "key")), ["id"]))
+        self._erasures.record(present, FOR_EVER)
+        self._delete(present)
         return len(present)
 
     def expire(self, before: Time) -> int:
-        """Deletes the rows whose time is earlier than `before`. Returns how many."""
-        where = f"time < {as_seconds(before, 'before')!r}"
-        with self._reporting():
-            count = self._rows.count(where)
+        """Erases the rows whose time is earlier than `before`. Returns how many.
+
+        Where the rows have real dates, a number that is no moment, such as an age, is refused.
+        """
+        limit, count = as_seconds(before, "before"), 0
+        likely = isinstance(before, datetime) or is_moment(limit)
+        if not likely and 2 * self._rows.count(f"time >= {FIRST_DATE}") >= max(len(self), 1):
+            raise InputError(
+                f"before is {before}, which as Unix seconds is not a moment near these rows' "
+                "dates; give an aware datetime, or time.time() minus an age"
+            )
+        where = f"time < {limit!r}"
+        for ids in self._rows.ids(where):
+            self._erasures.record(ids, limit)
+            count += len(ids)
         if count:
             with self._changing():
                 self._client.delete(self.collection, filter=where)
@@ -153,8 +153,7 @@ class MilvusGallery:
 
     def prepare(self, rerank: END, progress: Progress | None = None) -> None:
         """Stores every row's neighbourhood mean, which END needs. Any change discards them."""
-        with self._reporting():
-            self._terms.prepare(as_end(rerank), self.index_type, progress)
+        self._terms.prepare(as_end(rerank), self.index_type, progress)
 
     def search(
         self,
@@ -163,34 +162,41 @@ class MilvusGallery:
         rerank: END | None = None,
         cameras: Names = None,
         between: Between | None = None,
+        *,
+        threshold: float | Threshold | None = None,
     ) -> list[list[Hit]]:
-        """Finds up to `k` hits for each query, best first.
+        """Finds up to `k` hits for each of the (Q, D) `queries`, best first.
 
-        `cameras` and `between` (start <= time < end) choose which rows may be returned, and leave
-        END's neighbourhoods alone.
+        `rerank` is an END that was given to `prepare`. `cameras`, `between` (start <= time < end)
+        and `threshold` (the least plain cosine) choose which rows may be returned, before the best
+        `k` are taken. They leave END's neighbourhoods alone.
         """
-        if not (isinstance(k, Integral) and 1 <= k <= MAX_TOP_K):
-            raise InputError(f"k is {k!r}; Milvus returns from 1 to {MAX_TOP_K:,} rows a query")
+        if not (isinstance(k, Integral) and 1 <= k <= milvus.MAX_TOP_K):
+            raise InputError(
+                f"k is {k!r}; Milvus returns from 1 to {milvus.MAX_TOP_K:,} rows a query"
+            )
         end = None if rerank is None else as_end(rerank)
+        least = -np.inf if threshold is None else as_cosine(threshold)
         asked = host_vectors(queries, "queries")
         unit = self._unit(asked, len(asked))
-        where = _filter(cameras, between)
-        block = max(BLOCK_BYTES // (4 * self.dimension * int(k)), 1)
-        with self._reporting():
-            return [
-                hits
-                for part in slices(len(unit), block)
-                for hits in self._search(unit[part], int(k), end, where)
-            ]
+        where = self._filter(cameras, between)
+        if end is not None and threshold is not None:
+            blocks = ((query[None], self._rows.within(query, least, where)) for query in unit)
+        else:
+            size = max(milvus.BLOCK_BYTES // (4 * self.dimension * int(k)), 1)
+            blocks = ((unit[part], where) for part in milvus.slices(len(unit), size))
+        return [
+            [hit for hit in hits if hit.similarity >= least]
+            for block, allowed in blocks
+            for hits in self._search(block, int(k), end, allowed)
+        ]
 
     def close(self) -> None:
         """Drops the connection. Milvus Lite keeps its folder locked until the process ends."""
-        self._closed = True
         self._client.close()
 
     def __len__(self) -> int:
-        with self._reporting():
-            return self._rows.count()
+        return self._rows.count()
 
     def __enter__(self) -> Self:
         return self
@@ -198,42 +204,35 @@ class MilvusGallery:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, card: "ModelCard | Archive | None", index_type: str) -> None:
-        if not self._client.has_collection(self.collection):
-            if card is None:
-                raise GalleryError(
-                    f"{self.collection}: no such collection; give a model to make it"
-                )
-            if not 2 <= card.dimension <= MAX_DIMENSION:
-                raise InputError(
-                    f"the model has {card.dimension:,} dimensions, and Milvus takes from 2 to "
-                    f"{MAX_DIMENSION:,}"
-                )
-            Collection(self._client, self.collection, card.dimension).create(
-                index_type,
-                {
-                    "format_version": FORMAT_VERSION,
-                    "fingerprint": card.fingerprint,
-                    "dimension": card.dimension,
-                    "index_type": index_type,
-                },
-            )
-        header = read_header(self._client, self.collection)
-        if not header:
-            raise GalleryError(f"{self.collection}: reidsdk did not make it; name another")
-        if header["format_version"] != FORMAT_VERSION:
-            raise GalleryError(
-                f"{self.collection}: its format version is {header['format_version']}, and this "
-                f"reidsdk reads version {FORMAT_VERSION}; upgrade reidsdk"
-            )
+    def _open(self, card: ModelCard | Archive | None, index_type: str) -> None:
+        rows = Collection(self._client, self.collection, card.dimension if card else 0)
+        if not rows.exists():
+            rows.create(self._new_header(card, index_type))
+        header = rows.header()
+        if "format_version" not in header:
+            raise GalleryError(f"{self.collection}: MilvusGallery did not make it; name another")
+        check_version(self.collection, header["format_version"], FORMAT_VERSION, GalleryError)
         self.fingerprint: str = header["fingerprint"]
         self.dimension: int = header["dimension"]
         self.index_type: str = header["index_type"]
         if card is not None:
             self._check_model(card.fingerprint)
         self._rows = Collection(self._client, self.collection, self.dimension)
-        self._terms = EndTerms(self._rows)
-        self._client.load_collection(self.collection)
+        self._rows.load(self.index_type)
+        self._terms, self._erasures = EndTerms(self._rows), Erasures(self._rows)
+
+    def _new_header(self, card: ModelCard | Archive | None, index_type: str) -> Row:
+        if card is None:
+            raise GalleryError(f"{self.collection}: no such collection; give a model to make it")
+        if self.collection.endswith((SUFFIX, ERASED)):
+            raise InputError(f"{self.collection}: give a name not ending in {SUFFIX} or {ERASED}")
+        if not 2 <= card.dimension <= milvus.MAX_DIMENSION:
+            raise InputError(
+                f"the model has {card.dimension:,} dimensions, and Milvus takes from 2 to "
+                f"{milvus.MAX_DIMENSION:,}"
+            )
+        model = {"fingerprint": card.fingerprint, "dimension": card.dimension}
+        return {"format_version": FORMAT_VERSION, "index_type": index_type, **model}
 
     def _check_model(self, fingerprint: str) -> None:
         if fingerprint != self.fingerprint:
@@ -245,8 +244,22 @@ class MilvusGallery:
     def _unit(self, vectors: ArrayLike, count: int) -> NDArray[np.float32]:
         return Index(as_storable(vectors, count, self.dimension)).vectors()
 
+    def _filter(self, cameras: Names, between: Between | None) -> Filter:
+        limits = zip(
+            (">=", "<"), as_window((None, None) if between is None else between), strict=True
+        )
+        times = tuple(f"time {sign} {limit!r}" for sign, limit in limits if np.isfinite(limit))
+        if cameras is None:
+            return Filter(times)
+        names = [milvus.as_text(name) for name in as_names(cameras, "camera")]
+        # A server's parser mangles Han characters above U+FFFF, so names go beside the text.
+        # Milvus Lite has no such parameters, and reads the text rightly.
+        if self._client.embedded or not names:
+            return Filter((one_of("camera", names), *times))
+        return Filter(("camera in {cameras}", *times), {"cameras": names})
+
     def _search(
-        self, queries: NDArray[np.float32], k: int, end: END | None, where: str
+        self, queries: NDArray[np.float32], k: int, end: END | None, where: Filter
     ) -> Iterator[list[Hit]]:
         if end is None:
             found, biases = self._rows.search(queries, k, where), [1.0] * len(queries)
@@ -269,41 +282,14 @@ class MilvusGallery:
                 if (row := rows.get(name))  # Another client may have removed it meanwhile.
             ]
 
+    def _delete(self, ids: list[str]) -> None:
+        if ids:
+            with self._changing():
+                self._rows.delete(ids)
+
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """END's terms go first in case the change fails midway, and again if begun during it."""
-        with self._reporting():
-            self._terms.drop()
-            yield
-            self._terms.drop()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        if self._closed:
-            raise GalleryError(f"{self.collection}: it is closed; open it again")
-        try:
-            yield
-        except MilvusException as error:
-            raise GalleryError(f"{self.collection}: Milvus says: {error.message}") from error
-        except RpcError as error:
-            raise GalleryError(f"{self.collection}: Milvus did not answer: {error}") from error
-
-
-def _make_lite_folder(path: Path, *, create: bool) -> None:
-    if path.suffix != ".db" or path.is_file():
-        raise InputError(
-            f"{path}: give a cluster's http://host:port or, for Milvus Lite, a folder whose name "
-            "ends in .db (a Gallery's file is not one)"
-        )
-    if create:
-        path.mkdir(0o700, parents=True, exist_ok=True)
-    elif not path.exists():
-        raise GalleryError(f"{path}: no such Milvus Lite folder; give a model to make it")
-
-
-def _filter(cameras: Names, between: Between | None) -> str:
-    terms = [] if cameras is None else [one_of("camera", as_names(cameras, "camera"))]
-    if between is not None:
-        limits = zip((">=", "<"), as_window(between), strict=True)
-        terms += [f"time {sign} {limit!r}" for sign, limit in limits if np.isfinite(limit)]
-    return " and ".join(terms)
+        self._terms.drop()
+        yield
+        self._terms.drop()

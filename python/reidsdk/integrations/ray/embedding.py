@@ -20,14 +20,14 @@ import ray.data
 
 from reidsdk import errors
 from reidsdk.embedding.embedder import Embedder
+from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
 from reidsdk.folders import is_clutter
 from reidsdk.integrations.archive import HEADER, LABELS, Archive, read_footer, write_part
 from reidsdk.integrations.ray.manifest import list_source
 from reidsdk.integrations.ray.session import ray_session
 from reidsdk.models.card import ModelCard
-from reidsdk.models.engine_file import is_engine, read_engine
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.onnx_file import STARTER
 from reidsdk.progress import Progress
 
 _PART_BYTES = 64 << 20
@@ -54,10 +54,12 @@ def embed_archive(
 ) -> Archive:
     """Embeds a folder, or the pictures that a CSV or Parquet manifest lists, into `output`.
 
-    Each worker holds one `Embedder`, `threads` cores and, with device="cuda", one GPU. `workers`
-    defaults to as many as fit. With no `address` a private Ray runs for the length of the call.
-    Every node must see the pictures, the model and `output` at the same paths. After a failure,
-    the same call goes on from the parts that were finished.
+    Each worker holds one `Embedder` of `model`, `threads` cores and, with device="cuda", one GPU.
+    `workers` defaults to as many as fit. With no `address` a private Ray runs for the length of the
+    call. Every node must see the pictures, the model and `output` at the same paths.
+
+    Returns the finished `Archive`. Raises `DatasetError` for a bad manifest, and `DeviceError` if
+    Ray fails or has no room. After a failure, the same call goes on from the finished parts.
     """
     if device not in ("cpu", "cuda"):
         raise InputError(f"device is {device!r}; give 'cpu' or 'cuda', and Ray picks the GPUs")
@@ -65,7 +67,7 @@ def embed_archive(
         if not (isinstance(count, Integral) and count > 0):
             raise InputError(f"{name} is {count!r}; give a whole number from 1 up")
     model = None if model is None else Path(model).absolute()
-    card = read_engine(model)[0].card if model and is_engine(model) else read_card(model or STARTER)
+    card = read_card(model or STARTER)
     archive = Archive(Path(output).absolute(), card.fingerprint, card.dimension)
     _check_output(archive)
     listing, unreadable = list_source(Path(source).absolute())
@@ -74,7 +76,7 @@ def embed_archive(
     archive.folder.mkdir(0o700, parents=True, exist_ok=True)  # Vectors are biometric data.
     archive.save()
     _sweep(archive.folder, parts)
-    if waiting := [part for part in parts if not (archive.folder / part.name).exists()]:
+    if waiting := [part for part in parts if not _is_done(archive.folder / part.name)]:
         done = len(listing) - sum(part.rows for part in waiting)
         with ray_session(address) as private:
             pool = min(_pool_size(workers, threads, device, private), len(waiting))
@@ -110,15 +112,20 @@ def _cut(listing: pa.Table, card: ModelCard) -> Iterator[_Part]:
         yield _Part(f"part-{number:06d}-{digest}.parquet", len(batch), encoded)
 
 
+def _is_done(part: Path) -> bool:
+    """A part with no rows is tried again, since its drive may have been away."""
+    return part.exists() and read_footer(part)[0] > 0
+
+
 def _pool_size(workers: int | None, threads: int, device: str, private: bool) -> int:
-    """A cluster may grow to fit the workers asked for. A private Ray would wait for ever."""
-    resources = ray.cluster_resources()
-    cores, gpus = int(resources.get("CPU", 0)), int(resources.get("GPU", 0))
-    room = min(cores // threads, gpus) if device == "cuda" else cores // threads
-    if (workers or 1) > room and (private or workers is None):
+    """A worker must fit on one node, and Ray Data waits for ever for one that does not."""
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
+    room = sum(min(cores // threads, gpus if device == "cuda" else cores) for cores, gpus in sizes)
+    if not room or (private and (workers or 1) > room):  # A cluster may grow to fit more.
         raise DeviceError(
-            f"Ray has {cores} cores and {gpus} GPUs, too few for {workers or 1} {device} workers "
-            f"of {threads} threads; ask for fewer, or give the address of a larger cluster"
+            f"Ray's nodes have {sorted(set(sizes))} (cores, GPUs), too few for {workers or 1} "
+            f"{device} workers of {threads} threads; ask for less, or start a larger node first"
         )
     return int(workers or room)
 
@@ -177,10 +184,9 @@ class _Worker:
 
     def _open(self) -> Embedder:
         node = ray.util.get_node_ip_address()
-        if not (self._archive.folder / HEADER).exists():
-            raise InputError(
-                f"{self._archive.folder}: node {node} does not see it; write to shared storage"
-            )
+        folder = self._archive.folder
+        if not (os.access(folder, os.W_OK) and os.access(folder / HEADER, os.F_OK)):
+            raise InputError(f"{folder}: node {node} cannot write there; use shared storage")
         embedder = Embedder(self._model, self._device, threads=self._threads)
         if embedder.card.fingerprint != self._archive.fingerprint:
             raise ModelError(f"{embedder.path}: node {node} has another model there; copy it again")

@@ -1,6 +1,7 @@
 """The pictures to embed: a folder's, or those that a CSV or Parquet manifest lists."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -10,16 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from reidsdk.datasets.table import HEADINGS, read_records
+from reidsdk.datasets.columns import HEADINGS, Header
+from reidsdk.datasets.table import read_records
 from reidsdk.errors import DatasetError, InputError
-from reidsdk.folders import find_images
-from reidsdk.integrations.archive import LABELS
+from reidsdk.folders import list_files
+from reidsdk.integrations.archive import LABELS, is_moment
 from reidsdk.labels import as_name, as_seconds
 
 _HEADINGS = {
     "path": HEADINGS["path"],
     "camera": HEADINGS["camera"],
-    "time": {"timestamp", "datetime"},
+    "time": {
+        event + word
+        for event in ("", "capture", "captured", "created", "recorded", "taken", "unix")
+        for word in ("time", "timestamp", "ts", "date", "datetime", "at")
+    },
     "key": set(),
 }
 _BATCH = 65536
@@ -53,7 +59,9 @@ def list_source(source: Path) -> tuple[pa.Table, dict[str, str]]:
 
 
 def _folder_records(folder: Path, unreadable: dict[str, str]) -> _Records:
-    for path in map(str, find_images(folder)):
+    files, locked = list_files(folder)
+    unreadable |= {str(path): why for path, why in locked.items()}
+    for path in map(str, files):
         if (text := path.encode(errors="backslashreplace").decode()) == path:
             yield path, {"path": path}
         else:
@@ -70,17 +78,14 @@ def _csv_records(path: Path) -> _Records:
 def _parquet_records(path: Path) -> _Records:
     try:
         with pq.ParquetFile(path) as file:
-            names = [name for name in file.schema_arrow.names if name.lower() in _HEADINGS]
-            columns = [name.lower() for name in names]
-            if "path" not in columns or len(set(columns)) < len(columns):
-                raise DatasetError(
-                    f"{path}: its columns are {file.schema_arrow.names}; it needs one named path, "
-                    "and may have one each of camera, time and key"
-                )
-            batches = file.iter_batches(_BATCH, columns=names)
-            rows = (row for batch in batches for row in batch.rename_columns(columns).to_pylist())
-            for number, row in enumerate(rows):
-                yield f"{path}, row {number}", row
+            names = file.schema_arrow.names
+            header = Header(path, names, lambda at: file.read([names[at]])[0].to_pylist(), None)
+            columns = {column: names[at] for column, at in header.places(_HEADINGS).items()}
+            if "path" not in columns:
+                raise DatasetError(f"{path}: its columns are {names}; call one of them path")
+            batches = file.iter_batches(_BATCH, columns=list(columns.values()))
+            for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
+                yield f"{path}, row {number}", {each: row[name] for each, name in columns.items()}
     except pa.ArrowException as error:
         raise DatasetError(f"{path}: not a whole Parquet file ({error})") from error
 
@@ -101,14 +106,15 @@ def _row(folder: Path, where: str, cells: Mapping[str, Any]) -> dict[str, Any]:
         raise DatasetError(f"{where}: {error}") from error
 
 
-def _seconds(time: object) -> float:
+def _seconds(time: Any) -> float:
     if isinstance(time, str):
-        try:
-            number = time.replace(".", "", 1).isdigit()
-            time = float(time) if number else datetime.fromisoformat(time)
-        except ValueError as error:
-            raise InputError(
-                f"the time is {time!r:.80}; give Unix seconds, or ISO 8601 with a time zone, such "
-                "as 2026-05-01T14:30:00+02:00"
-            ) from error
-    return as_seconds(time, "the time")
+        with suppress(ValueError):
+            time = (
+                float(time) if time.replace(".", "", 1).isdigit() else datetime.fromisoformat(time)
+            )
+    if isinstance(time, str) or not is_moment(seconds := as_seconds(time, "the time")):
+        raise InputError(
+            f"the time is {time!s:.80}; give the moment of the picture, as Unix seconds or in "
+            "ISO 8601 with a time zone, such as 2026-05-01T14:30:00+02:00"
+        )
+    return seconds
