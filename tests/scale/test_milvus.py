@@ -17,7 +17,6 @@ from reidsdk import END, Index, KReciprocal, Mahalanobis, ModelCard
 from reidsdk.errors import GalleryError, InputError, ModelError
 from reidsdk.integrations.milvus import MilvusGallery
 from reidsdk.integrations.milvus import collection as milvus_collection
-from reidsdk.integrations.milvus import end as milvus_end
 from tiny_archive import tiny_archive
 
 CARD = ModelCard("tiny", "a" * 64, 32, 16, dimension=20)
@@ -66,12 +65,12 @@ def test_equals_the_local_index(gallery, rerank):
 def test_small_blocks_and_messages_change_nothing(uri, monkeypatch):
     monkeypatch.setattr(milvus_collection, "_MESSAGE_BYTES", 2_000_000)
     monkeypatch.setattr(milvus_collection, "MAX_TOP_K", 50)
-    monkeypatch.setattr(milvus_end, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(milvus_collection, "BLOCK_BYTES", 4_000)
+    monkeypatch.setattr(milvus_collection, "BLOCK_BYTES", 20_000)
     steps = []
     with MilvusGallery(uri, CARD) as gallery:
         gallery.add(ROWS, VECTORS)
         gallery.prepare(FUSED, lambda *step: steps.append(step))
+        monkeypatch.setattr(milvus_collection, "BLOCK_BYTES", 4_000)
         assert_same(gallery.search(QUERIES, 10, FUSED), Index(VECTORS).search(QUERIES, 10, FUSED))
     assert len(steps) > 20 and steps[-1] == (240, 240)
 

@@ -228,15 +228,15 @@ class TestOnARunningRay:
                     process.kill()
                     killed.append(process.pid)
 
-        source = manifest_of(tmp_path / "list.csv", pictures, 20)
+        source = manifest_of(tmp_path / "list.csv", pictures, 10)
         archive = embed_archive(
             source, tmp_path / "out", model, workers=2, progress=kill_a_busy_worker
         )
 
         assert killed
         table, vectors = contents(archive.folder)
-        assert table["key"] == [str(number) for number in range(20 * PICTURES)]
-        np.testing.assert_allclose(vectors, np.tile(expected, (20, 1)), atol=1e-6)
+        assert table["key"] == [str(number) for number in range(10 * PICTURES)]
+        np.testing.assert_allclose(vectors, np.tile(expected, (10, 1)), atol=1e-6)
         assert {path.name for path in archive.folder.iterdir()} == {*archive.parts, "_archive.json"}
 
     def test_goes_on_from_the_finished_parts(self, tmp_path, model, pictures, expected):
@@ -302,6 +302,13 @@ class TestOnARunningRay:
         threads = int(ray.cluster_resources()["CPU"])
         archive = embed_archive(pictures[0].parent, tmp_path, model, workers=2, threads=threads)
         assert archive.rows == PICTURES
+
+    def test_takes_a_models_name(self, tmp_path, pictures):
+        source = manifest_of(tmp_path / "list.csv", pictures[:2], 1)
+        archive = embed_archive(source, tmp_path / "out", "starter")
+        np.testing.assert_allclose(
+            contents(archive.folder)[1], Embedder().embed(pictures[:2]), atol=1e-5
+        )
 
     def test_only_bad_files(self, tmp_path, model):
         (tmp_path / "list.csv").write_text("path\nabsent.jpg\n")

@@ -11,17 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import GalleryError, InputError
-from reidsdk.integrations.milvus.collection import (
-    BLOCK_BYTES,
-    LABELS,
-    MAX_DIMENSION,
-    MAX_TOP_K,
-    Collection,
-    Filter,
-    Found,
-    Row,
-    slices,
-)
+from reidsdk.integrations.milvus import collection as milvus
+from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, Found, Row, slices
 from reidsdk.progress import Progress
 from reidsdk.ranking import END
 
@@ -35,8 +26,8 @@ def as_end(rerank: object) -> END:
             f"rerank is {rerank!r}; Milvus can run END(t, m) without pool_queries, and for the "
             "others there are Index and Gallery"
         )
-    if max(rerank.t, rerank.m) >= MAX_TOP_K:
-        raise InputError(f"{rerank!r} needs more neighbours than Milvus's {MAX_TOP_K:,} a search")
+    if max(rerank.t, rerank.m) >= milvus.MAX_TOP_K:
+        raise InputError(f"{rerank!r}: Milvus finds at most {milvus.MAX_TOP_K:,} neighbours")
     return rerank
 
 
@@ -54,10 +45,10 @@ class EndTerms:
 
     def prepare(self, end: END, index_type: str, progress: Progress | None) -> None:
         """Builds them, unless they are there. The header is written last, and marks them whole."""
-        if self._terms.dimension > MAX_DIMENSION:
+        if self._terms.dimension > milvus.MAX_DIMENSION:
             raise InputError(
                 f"END needs vectors of {self._terms.dimension:,} values, and Milvus takes "
-                f"{MAX_DIMENSION:,}; use a model with under {MAX_DIMENSION // 2:,} dimensions"
+                f"{milvus.MAX_DIMENSION:,}; use a model with under half as many dimensions"
             )
         if self._terms.header() == _header_for(end):
             return
@@ -100,7 +91,7 @@ class EndTerms:
         return found, biases
 
     def _block(self, end: END) -> int:
-        return max(BLOCK_BYTES // (4 * self._rows.dimension * end.t * (end.m + 1)), 1)
+        return max(milvus.BLOCK_BYTES // (4 * self._rows.dimension * end.t * (end.m + 1)), 1)
 
     def _means(
         self, end: END, vectors: NDArray[np.float32], ids: Sequence[str] | None

@@ -7,12 +7,13 @@ ones: no row is lost or repeated. Vectors never pass through Ray's object store.
 
 import hashlib
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +28,13 @@ from reidsdk.integrations.archive import HEADER, LABELS, Archive, read_footer, w
 from reidsdk.integrations.ray.manifest import list_source
 from reidsdk.integrations.ray.session import ray_session
 from reidsdk.models.card import ModelCard
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import is_name, locate
 from reidsdk.progress import Progress
 
 _PART_BYTES = 64 << 20
 # Enough to outlast a few lost workers, and few enough to stop on a picture that kills each one.
 _TRIES = 5
+_Model: TypeAlias = str | os.PathLike[str] | None
 
 
 class _Part(NamedTuple):
@@ -44,7 +46,7 @@ class _Part(NamedTuple):
 def embed_archive(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    model: str | os.PathLike[str] | None = None,
+    model: _Model = None,
     *,
     device: str = "cpu",
     workers: int | None = None,
@@ -66,8 +68,9 @@ def embed_archive(
     for name, count in (("threads", threads), ("workers", 1 if workers is None else workers)):
         if not (isinstance(count, Integral) and count > 0):
             raise InputError(f"{name} is {count!r}; give a whole number from 1 up")
-    model = None if model is None else Path(model).absolute()
-    card = read_card(model or STARTER)
+    card = read_card(locate(model))
+    if model is not None and not is_name(model):  # Each node finds a named model for itself.
+        model = Path(model).absolute()
     archive = Archive(Path(output).absolute(), card.fingerprint, card.dimension)
     _check_output(archive)
     listing, unreadable = list_source(Path(source).absolute())
@@ -80,7 +83,7 @@ def embed_archive(
         done = len(listing) - sum(part.rows for part in waiting)
         with ray_session(address) as private:
             pool = min(_pool_size(workers, threads, device, private), len(waiting))
-            with closing(_run(waiting, pool, threads, device, model, archive)) as finished:
+            with closing(_run(waiting, pool, int(threads), device, model, archive)) as finished:
                 for rows in finished:
                     done += rows
                     if progress:
@@ -131,7 +134,7 @@ def _pool_size(workers: int | None, threads: int, device: str, private: bool) ->
 
 
 def _run(
-    parts: list[_Part], pool: int, threads: int, device: str, model: Path | None, archive: Archive
+    parts: list[_Part], pool: int, threads: int, device: str, model: _Model, archive: Archive
 ) -> Generator[int, None, None]:
     """Yields the size of each part as it is finished."""
     tasks = ray.data.from_items([part._asdict() for part in parts], override_num_blocks=len(parts))
@@ -139,9 +142,9 @@ def _run(
     tasks.context.print_on_execution_start = False
     results = tasks.map(
         _Worker,
-        fn_constructor_args=(model, device, int(threads), archive),
+        fn_constructor_args=(partial(Embedder, model, device, threads=threads), archive),
         compute=ray.data.ActorPoolStrategy(size=pool),
-        num_cpus=int(threads),
+        num_cpus=threads,
         num_gpus=int(device == "cuda"),
     )
     try:
@@ -178,16 +181,15 @@ def _sweep(folder: Path, parts: list[_Part]) -> None:
 class _Worker:
     """One Ray actor. The model opens at the first part, where an error reaches the caller."""
 
-    def __init__(self, model: Path | None, device: str, threads: int, archive: Archive) -> None:
-        self._model, self._device, self._threads, self._archive = model, device, threads, archive
+    def __init__(self, new_embedder: Callable[[], Embedder], archive: Archive) -> None:
+        self._new_embedder, self._archive = new_embedder, archive
         self._embedder: Embedder | None = None
 
     def _open(self) -> Embedder:
-        node = ray.util.get_node_ip_address()
-        folder = self._archive.folder
+        node, folder = ray.util.get_node_ip_address(), self._archive.folder
         if not (os.access(folder, os.W_OK) and os.access(folder / HEADER, os.F_OK)):
             raise InputError(f"{folder}: node {node} cannot write there; use shared storage")
-        embedder = Embedder(self._model, self._device, threads=self._threads)
+        embedder = self._new_embedder()
         if embedder.card.fingerprint != self._archive.fingerprint:
             raise ModelError(f"{embedder.path}: node {node} has another model there; copy it again")
         return embedder
