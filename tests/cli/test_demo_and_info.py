@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 from PIL import Image
 
+import reidsdk
 from reidsdk import Embedder, Gallery
 
 
@@ -45,3 +47,14 @@ def test_info_on_files(run):
     assert "pictures 50, people 10" in run("info .").out
     assert "absent: no such file" in run("info absent").error()
     assert "README.md" in run("info README.md").error()
+
+
+def test_info_reads_a_stated_layout(run):
+    facts = run("info gallery --json --layout {camera}/frame-{person:1}").json()["dataset"]
+    people = {path.name[6] for path in Path("gallery").rglob("*.jpg")}
+    assert facts["train"] == {"pictures": 50, "people": len(people), "cameras": 10}
+
+
+def test_the_version_is_the_installed_one(run):
+    assert reidsdk.__version__ == metadata.version("reidsdk")
+    assert run("--version").out == f"reidsdk {reidsdk.__version__}\n"

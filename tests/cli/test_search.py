@@ -1,6 +1,8 @@
 import csv
 import os
 import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,11 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reidsdk import END, Embedder, Gallery, Index, KReciprocal
+from reidsdk import END, Embedder, Gallery, Index, KReciprocal, _core, find
+from reidsdk.errors import DeviceError
 from reidsdk.folders import find_images
 from reidsdk.models.card import Threshold
+from reidsdk.models.named import name_of
 from reidsdk.reports.sheet import MAX_MATCHES, MAX_QUERIES, Tile, write_sheet
 from reidsdk.reports.tables import write_csv
+from reidsdk.search import open_embedder
 from tiny_model import tiny_model
 
 QUERY = "queries/person-03/frame-775.jpg"
@@ -75,6 +80,81 @@ def test_reranking_is_the_sdks(run, text, rerank):
     assert [match["distance"] for match in found] == pytest.approx(expected, abs=1e-5)
 
 
+def test_several_folders_are_searched_together_and_name_their_matches(run):
+    paths = find_images("gallery")
+    for number, path in enumerate(paths):
+        Path(f"cam{number % 3}").mkdir(exist_ok=True)
+        shutil.copy(path, f"cam{number % 3}/{number}.jpg")
+    embedder = Embedder("small.onnx")
+    best = np.argsort(-embedder.embed(paths) @ embedder.embed(QUERY)[0])
+    run("embed cam2 cam1 -m small.onnx")
+    Path("idle").mkdir()
+
+    (result,) = run(f"{SEARCH} cam0 cam1 cam2 -k 99 --json").json()["results"]
+    expected = [(f"cam{row % 3}/{row}.jpg", f"cam{row % 3}") for row in best]
+    assert [(match["key"], match["camera"]) for match in result["matches"]] == expected
+    found = find(QUERY, ["cam0", "idle", "vectors.npz", "cam1"], embedder, k=99)
+    assert [int(Path(match.key).stem) for match in found.results[0].matches] == best.tolist()
+    assert (found.searched, list(found.unreadable)) == (50, [Path("idle")])
+
+
+@pytest.mark.parametrize(
+    ("line", "queries"),
+    [
+        ("queries gallery/person-01 gallery/person-02", 10),
+        (f"{QUERY} queries/person-01/frame-081.jpg gallery/person-01 gallery/person-02", 2),
+        (f"queries/person-01 {QUERY} gallery", 2),
+        ("queries/person-01 queries/person-02 site.db", 2),
+    ],
+)
+def test_where_the_queries_end(run, site, line, queries):
+    results = run(f"search -m small.onnx {line} --json").json()["results"]
+    assert [len(result["matches"]) for result in results] == [10] * queries
+
+
+def test_the_threshold_applies_before_the_best_are_chosen(run):
+    embedder = Embedder("small.onnx")
+    plain = find("queries", "gallery", embedder, k=1).results
+    for result in plain:
+        (best,) = result.matches
+        found = find(
+            result.query.key,
+            "gallery",
+            embedder,
+            k=1,
+            rerank=END(3, 8),
+            threshold=best.similarity - 1e-6,
+        )
+        assert [match.key for match in found.results[0].matches] == [best.key]
+
+
+def test_ranking_is_on_the_embedders_device(run, site, monkeypatch):
+    embedder = Embedder("small.onnx")
+    monkeypatch.setattr(embedder, "device", "cuda:99")
+    monkeypatch.setattr(_core, "cuda_built", lambda: True)
+    for among in ("gallery", site):
+        with pytest.raises(DeviceError):
+            find(QUERY, among, embedder)
+    monkeypatch.setattr(_core, "cuda_built", lambda: False)
+    assert find(QUERY, "gallery", embedder).searched == 50
+
+
+def test_saved_vectors_and_galleries_choose_the_model_that_made_them(run):
+    folder = Path(QUERY).parent
+    run(f"embed {folder} -m market")
+    run(f"index {folder} -m market -o market.db")
+    for among in ("vectors.npz", "market.db"):
+        with open_embedder(among) as embedder:
+            assert embedder.path.stem == name_of(Embedder("market").card.fingerprint)
+        assert find(QUERY, among).results[0].matches[0].similarity == pytest.approx(1, abs=1e-5)
+
+
+def test_a_search_loads_nothing_of_evaluation():
+    program = "import sys; from reidsdk import find; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "reidsdk.search" in loaded and "reidsdk.evaluation" not in loaded
+
+
 def test_filters_and_groups(run, site):
     def search(options):
         return matches(run(f"{SEARCH} {site} -k 50 --json {options}"))
@@ -130,6 +210,8 @@ def test_csv_keeps_text_as_text(tmp_path):
         (QUERY, "then what to search"),
         ("", "then what to search"),
         ("empty.db", "the file is empty"),
+        ("site.db gallery", "searched by itself"),
+        ("gallery absent", "absent: no such"),
         ("README.md", "README.md"),
         ("gallery --camera 1", "reidsdk index"),
         ("site.db --since 01/02/2026", "write 2026-05-01"),

@@ -212,6 +212,7 @@ def test_doubtful_columns_name_the_option_that_settles_them(
     [
         *((word, "no person is given") for word in ("NaN", "#N/A", "NULL", "?", "Unknown")),
         ("1.23457E+11", "lost digits"),
+        ("7.", "only in letter case or punctuation"),
         ("7.000", "only in letter case or punctuation"),
     ],
 )

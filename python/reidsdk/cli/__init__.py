@@ -3,9 +3,11 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+import reidsdk
 from reidsdk.cli.process import prepare_process
 from reidsdk.errors import ReidError
 from reidsdk.reports.tables import printable
@@ -28,12 +30,26 @@ COMMANDS = [
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"reidsdk {reidsdk.__version__}")
+        raise typer.Exit
+
+
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find a person among other cameras' pictures."""
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs one command and exits. What a user can put right is reported without a traceback."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     prepare_process()
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Find a person among other cameras' pictures.")(lambda: None)
+    app.callback()(_program)
     # Loading only the command that was named keeps start-up short.
     for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
         app.command(name)(import_module(f"reidsdk.cli.{name.replace('-', '_')}").command)

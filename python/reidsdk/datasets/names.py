@@ -61,7 +61,7 @@ class Spellings:
         if text in self._names:
             return self._names[text]
         name = " ".join(unicodedata.normalize("NFKC", text).split())
-        forms = {name.casefold()}
+        forms = {name.casefold().rstrip(".")}
         if re.fullmatch(r"\d{1,3}([.,' ]\d{3})+", name):  # 7.000 is seven, or seven thousand
             forms |= {re.sub(r"\D", "", name), re.sub(r"[.,]000$", "", name)}
         for form in forms:
