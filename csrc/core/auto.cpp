@@ -35,8 +35,8 @@ class Walk {
         count_(count),
         stride_(round_up(count, cpu::kPanel) + cpu::kPanel),  // not a power of two, for the cache
         width_(collection.rows().width),
-        memory_(allocate_host(((2 * count + 4) * width_ + (count + 2) * stride_) * sizeof(float),
-                              "the shortlist")),
+        memory_(
+            allocate_result(((2 * count + 4) * width_ + (count + 2) * stride_) * sizeof(float))),
         points_{static_cast<float*>(memory_.get()), count + 1, width_, width_},
         once_(points_.slice(count + 1, count + 1)),
         twice_(once_.slice(count + 1, 2)),
@@ -207,8 +207,7 @@ class AutoRanking final : public Ranking {
     lists.reranked.resize(lists.rows.size());
     std::vector<float> on_host(count * queries.width);
     collection_.device.store(queries, queries.width, on_host.data());
-    const double nanoseconds =
-        0.01 * static_cast<double>(lists.k * lists.k * (queries.width + 128));
+    const double nanoseconds = cpu::kDenseNanoseconds * lists.k * lists.k * queries.width;
     parallel_ranges(count, nanoseconds, collection_.threads, [&](int64_t begin, int64_t end) {
       Walk walk(collection_, lists.k);
       for (int64_t i = begin; i < end; ++i) {

@@ -9,6 +9,14 @@ void Device::fetch(Rows from, std::span<const int32_t> rows, float* to) const {
   store(gather(*this, from, rows).rows(), from.width, to);
 }
 
+Lists Device::top_k_within(const Scan& scan, int64_t k, const Deliver& deliver,
+                           std::span<const float> limits) const {
+  top_k(scan, k, deliver);
+  Scan limited = scan;
+  limited.rows.count = std::ssize(limits);
+  return within(limited, limits);
+}
+
 // Searches ever deeper, until a query's rows hold k groups or there are no more rows.
 void Device::top_groups(const Scan& scan, int64_t k, const Deliver& deliver) const {
   constexpr int64_t kDeeper = 8;  // a few rounds reach any depth

@@ -85,7 +85,7 @@ struct Scan {
 
   Form form = kProduct;
   Rows queries;
-  Rows rows;
+  Rows rows;                          // all of the sketch's, or the first so many
   const Sketch* sketch = nullptr;     // of `rows`; top_k and within need it
   std::span<const float> query_bias;  // one a query, with kProduct
   std::span<const float> row_bias;    // one a row, or empty for zeros
@@ -151,6 +151,10 @@ class Device {
   virtual void top_groups(const Scan& scan, int64_t k, const Deliver& deliver) const;
   // For each query, in any order, the allowed rows g at a distance under limits[g]. kProduct only.
   virtual Lists within(const Scan& scan, std::span<const float> limits) const = 0;
+  // top_k, and `within` for as many of the first rows as have limits. The CPU does both in one
+  // pass.
+  virtual Lists top_k_within(const Scan& scan, int64_t k, const Deliver& deliver,
+                             std::span<const float> limits) const;
 };
 
 // `threads` is at least 1.

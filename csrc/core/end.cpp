@@ -1,5 +1,6 @@
 // Expanded neighbourhoods. fusion.h turns their means into one scan.
 #include "core/fusion.h"
+#include "core/lists.h"
 #include "core/ranking.h"
 
 namespace reidsdk {
@@ -13,26 +14,21 @@ int64_t expansion_size(const End& end) {
 template <class NearestOf>
 void expanded_means(const End& end, const Collection& collection, const Graph& graph, int64_t count,
                     NearestOf nearest, Rows to, std::span<const int32_t> targets) {
-  const int64_t size = expansion_size(end), block = 1 + (1 << 20) / size;
+  constexpr int64_t kMostEntries = 1 << 20;
+  const int64_t block = 1 + kMostEntries / expansion_size(end);
   for (int64_t first = 0; first < count; first += block) {
     const int64_t some = std::min(block, count - first);
-    Lists lists{std::vector<int64_t>(some + 1), std::vector<int32_t>(some * size),
-                std::vector<float>(some * size)};
-    int64_t at = 0;
-    for (int64_t i = 0; i < some; ++i) {
+    const auto expand = [&](int32_t i, Lists& lists) {
       int64_t width = end.m;
       for (int32_t neighbour : nearest(first + i)) {
-        lists.rows[at++] = neighbour;
-        for (int32_t further : graph.neighbours(neighbour, width)) lists.rows[at++] = further;
+        lists.rows.push_back(neighbour);
+        for (int32_t further : graph.neighbours(neighbour, width)) lists.rows.push_back(further);
         width -= end.c;
       }
-      const int64_t start = lists.starts[i];
-      std::fill_n(lists.values.begin() + start, at - start,
-                  1 / static_cast<float>(std::max<int64_t>(at - start, 1)));
-      lists.starts[i + 1] = at;
-    }
-    lists.rows.resize(at);
-    lists.values.resize(at);
+      lists.values.resize(lists.rows.size(),
+                          1 / static_cast<float>(lists.rows.size() - lists.values.size()));
+    };
+    const Lists lists = build_lists(some, collection.threads, [&] { return expand; });
     if (targets.empty()) {
       collection.device.combine(collection.rows(), lists, to.slice(first, some), {});
     } else {
@@ -58,21 +54,21 @@ struct ExpandedTable {
   explicit ExpandedTable(const Collection& collection)
       : table(collection.device, 2 * collection.rows().width) {}
 
-  // Brings `rows` up to date, in a table of the collection's first `count`.
+  // Brings `rows` up to date, in a table of the collection's first `count`. Call table.changed
+  // afterwards.
   void write(const End& end, const Fusion& fusion, const Collection& collection, const Graph& graph,
              int64_t count, std::span<const int32_t> rows) {
     const int64_t width = collection.rows().width;
     table.resize(count);
-    if (rows.empty()) return;
     collection.device.combine(collection.rows(), single_lists(rows), table.rows().columns(0, width),
                               {.targets = rows});
     neighbourhood_means(end, collection, graph, rows, table.rows().columns(width, width), true);
     if (fusion.has_metric()) {
-      const int64_t known = std::ssize(bias);
-      const auto added = fusion.row_bias(collection.rows().slice(known, count - known));
-      bias.insert(bias.end(), added.begin(), added.end());
+      const std::vector<float> own =
+          fusion.row_bias(gather(collection.device, collection.rows(), rows).rows());
+      bias.resize(count);
+      for (std::size_t i = 0; i < rows.size(); ++i) bias[rows[i]] = own[i];
     }
-    table.changed(rows);
   }
 
   Table table;
@@ -160,11 +156,35 @@ class EndReranker final : public Reranker {
 
   int64_t degree() const override { return std::max(end_.t, end_.m); }
 
-  void update(const Collection& collection, const Graph& graph) override {
-    if (end_.pool_queries) return;
-    expanded_->write(end_, fusion_, collection, graph, collection.rows().count,
-                     graph.touched(stamp_, end_.t, 1));
-    stamp_ = graph.stamp();
+  int64_t update(const Collection& collection, const Graph& graph, const Stint& stint) override {
+    if (end_.pool_queries) return 0;
+    if (stamp_ != graph.stamp()) {
+      std::vector<int32_t> due;
+      const std::vector<int32_t> touched = graph.touched(stamp_, end_.t);
+      std::set_union(touched.rbegin(), touched.rend(), due_.begin(), due_.end(),
+                     std::back_inserter(due), std::greater());
+      due_ = std::move(due);
+      stamp_ = graph.stamp();
+    }
+    while (!due_.empty() && !stint.over()) {
+      pace_.run(stint, [&](int64_t most) {
+        const std::vector<int32_t> some(due_.rbegin(),
+                                        due_.rbegin() + std::min(most, std::ssize(due_)));
+        expanded_->write(end_, fusion_, collection, graph, collection.rows().count, some);
+        written_.insert(written_.end(), some.begin(), some.end());
+        due_.resize(due_.size() - some.size());
+        return some.size();
+      });
+    }
+    return std::ssize(due_);
+  }
+
+  void seal() override {
+    if (written_.empty()) return;
+    std::ranges::sort(written_);
+    written_.erase(std::unique(written_.begin(), written_.end()), written_.end());
+    expanded_->table.changed(written_);
+    written_ = {};
   }
 
   std::unique_ptr<Ranking> rank(const Collection& collection, const Graph& graph,
@@ -183,6 +203,7 @@ class EndReranker final : public Reranker {
     pooled.repair(pool, degree());
     const auto expanded = std::make_shared<ExpandedTable>(pool);
     expanded->write(end_, fusion_, pool, pooled, count, row_range(0, count));
+    expanded->table.changed({});
     neighbourhood_means(end_, pool, pooled, row_range(count, count + queries.count), means.rows(),
                         false);
     return std::make_unique<EndRanking>(collection, queries, expanded,
@@ -194,6 +215,9 @@ class EndReranker final : public Reranker {
   const Fusion fusion_;
   const std::shared_ptr<ExpandedTable> expanded_;
   int64_t stamp_ = 0;
+  std::vector<int32_t> due_;      // rows to write, the last first
+  std::vector<int32_t> written_;  // since the last seal
+  Pace pace_;
 };
 
 }  // namespace

@@ -19,6 +19,8 @@ class Gate {
   // Everybody takes a turn to get in, and a writer keeps its turn while it waits for the readers.
   Turn turn() { return wait_for<Turn>(turnstile_); }
   Shared share(const Turn&) { return wait_for<Shared>(contents_); }
+  // Jumps the queue, for a short read that must not wait for a writer's many stints.
+  Shared glance() { return wait_for<Shared>(contents_); }
   Alone clear(const Turn&) { return wait_for<Alone>(contents_); }
 
  private:

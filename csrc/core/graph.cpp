@@ -20,87 +20,93 @@ void Graph::resize(int64_t count, int64_t degree) {
   rows_.resize(count * degree);
   distances_.resize(count * degree);
   lengths_.resize(count);
+  limits_.resize(count);
   stamps_.resize(count, stamp_);
   degree_ = degree;
 }
 
-void Graph::repair(const Collection& collection, int64_t degree) {
-  if (current(collection, degree)) return;
+int64_t Graph::repair(const Collection& collection, int64_t degree, const Stint& stint) {
+  // A block is compared with itself both ways, so it is kept small beside the rows before it.
+  constexpr int64_t kSmallBlock = 768, kBlockShare = 8;
+  // Values of rows that are copied at once, unless so few rows would not pay for a scan.
+  constexpr int64_t kBlockValues = 8'000'000, kWorthyBlock = 192;
+  if (current(collection, degree)) return 0;
   const int64_t count = collection.rows().count;
   resize(count, std::max(degree, degree_));
-
-  // Lists that lost a neighbour are searched again; the others take what they want of the new rows.
-  RowSet intact = collection.live;
-  for (int32_t row : lost_) intact.erase(row);
-  std::vector<int32_t> searched;
-  const auto is_live = [&](int32_t row) { return collection.live.has(row); };
-  const bool lossless = lost_.empty() && removed_ == count - collection.live_count;
-  for (int64_t row = lossless ? covered_ : 0; row < count; ++row) {
-    if (!collection.live.has(row)) {
-      if (std::exchange(lengths_[row], 0)) stamps_[row] = stamp_;
-    } else if (row >= covered_ || !intact.has(row) ||
-               !std::ranges::all_of(neighbours(row, degree_), is_live)) {
-      intact.erase(row);
-      searched.push_back(static_cast<int32_t>(row));
-    }
+  note_losses(collection);
+  const int64_t largest = std::max(kWorthyBlock, kBlockValues / collection.dimension);
+  const auto mend = [&](int64_t most) {
+    const int64_t some = std::min({most, largest, std::ssize(lost_)});
+    search(collection, std::span(lost_).last(some), covered_, 0);
+    lost_.resize(lost_.size() - some);
+    return some;
+  };
+  const auto join = [&](int64_t most) {
+    const int64_t some =
+        std::min({most, largest, std::max(kSmallBlock, covered_ / kBlockShare), count - covered_});
+    std::vector<int32_t> rows = row_range(covered_, covered_ + some);
+    std::erase_if(rows, [&](int32_t row) { return !collection.live.has(row); });
+    search(collection, rows, covered_ + some, covered_);
+    covered_ += some;
+    return some;
+  };
+  while (!lost_.empty() || covered_ < count) {
+    if (stint.over()) return std::ssize(lost_) + count - covered_;
+    lost_.empty() ? pace_.run(stint, join) : pace_.run(stint, mend);
   }
-  search(collection, searched);
-  if (std::ssize(searched) < collection.live_count) {
-    offer(collection, {std::ranges::lower_bound(searched, covered_), searched.end()}, intact);
-  }
-  lost_.clear();
-  covered_ = count;
-  removed_ = count - collection.live_count;
   version_ = collection.version;
+  return 0;
 }
 
-void Graph::search(const Collection& collection, std::span<const int32_t> which) {
-  // Consecutive rows are searched where they lie; others are gathered, a bounded number at a time.
-  const bool consecutive = !which.empty() && which.back() - which.front() < std::ssize(which);
-  const int64_t block = consecutive ? 1 << 16 : std::max<int64_t>(192, 8e6 / collection.dimension);
-  for (int64_t first = 0; first < std::ssize(which); first += block) {
-    const auto some = which.subspan(first, std::min(block, std::ssize(which) - first));
-    const Matrix gathered =
-        gather(collection.device, collection.rows(), consecutive ? some.first(0) : some);
-    const Nearest found = collection.nearest(
-        consecutive ? collection.rows().slice(some[0], std::ssize(some)) : gathered.rows(),
-        degree_ + 1);
-    for (int64_t i = 0; i < std::ssize(some); ++i) {
-      const int64_t row = some[i];
-      int32_t length = 0;
-      for (int64_t j = i * found.k; j < (i + 1) * found.k && length < degree_; ++j) {
-        if (found.rows[j] == row) continue;
-        rows_[row * degree_ + length] = found.rows[j];
-        distances_[row * degree_ + length++] = found.distances[j];
-      }
-      lengths_[row] = length;
-      stamps_[row] = stamp_;
+void Graph::note_losses(const Collection& collection) {
+  const int64_t removed = collection.rows().count - collection.live_count;
+  if (removed == removed_) return;
+  const auto is_live = [&](int32_t row) { return collection.live.has(row); };
+  std::vector<int32_t> lost;
+  for (int32_t row = 0; row < covered_; ++row) {
+    if (!is_live(row)) {
+      if (std::exchange(lengths_[row], 0)) note_change(row);
+    } else if (!std::ranges::all_of(neighbours(row, degree_), is_live) ||
+               (!lengths_[row] && std::ranges::binary_search(lost_, row))) {
+      lost.push_back(row);
+    }
+  }
+  lost_ = std::move(lost);
+  removed_ = removed;
+}
+
+void Graph::search(const Collection& collection, std::span<const int32_t> which, int64_t end,
+                   int64_t takers) {
+  if (which.empty()) return;
+  const Device& device = collection.device;
+  const Matrix queries(device, std::ssize(which), collection.dimension);
+  device.combine(collection.rows(), single_lists(which, kind_ == kNearest ? 1 : -1), queries.rows(),
+                 {});
+  const std::vector<float> ones(which.size(), 1);
+  Scan scan = collection.table.scan(queries.rows(), ones, collection.live.bits());
+  scan.rows.count = end;
+  Nearest found(std::ssize(which), std::min(degree_ + 1, collection.live.count_under(end)));
+  const Lists wanted =
+      device.top_k_within(scan, found.k, found.taker(), std::span(limits_).first(takers));
+
+  // Nothing from here on can fail or be interrupted.
+  for (int64_t i = 0; i < std::ssize(which); ++i) {
+    const int32_t row = which[i];
+    lengths_[row] = 0;
+    for (int64_t j = i * found.k; j < (i + 1) * found.k; ++j) {
+      if (found.rows[j] != row) insert(row, found.rows[j], found.distances[j]);
+    }
+    note_change(row);
+    for (int64_t j = wanted.starts[i]; j < wanted.starts[i + 1]; ++j) {
+      insert(wanted.rows[j], row, wanted.values[j]);
     }
   }
 }
 
-void Graph::offer(const Collection& collection, std::span<const int32_t> added,
-                  const RowSet& takers) {
-  // Few at a time, since each may in the worst case be wanted by every row.
-  constexpr int64_t kBlock = 96;
-  const std::vector<float> ones(kBlock, 1);
-  std::vector<float> limits(added.empty() ? 0 : lengths_.size());
-  for (int64_t first = 0; first < std::ssize(added); first += kBlock) {
-    for (int64_t row = 0; row < covered_; ++row) {
-      constexpr float kAnyDistance = 4;
-      limits[row] = lengths_[row] < degree_ ? kAnyDistance : distances_[(row + 1) * degree_ - 1];
-    }
-    const auto some = added.subspan(first, std::min(kBlock, std::ssize(added) - first));
-    const Matrix queries = gather(collection.device, collection.rows(), some);
-    const Lists wanted = collection.device.within(
-        collection.table.scan(queries.rows(), std::span(ones).first(some.size()), takers.bits()),
-        limits);
-    for (int64_t i = 0; i < wanted.count(); ++i) {
-      for (int64_t j = wanted.starts[i]; j < wanted.starts[i + 1]; ++j) {
-        insert(wanted.rows[j], some[i], wanted.values[j]);
-      }
-    }
-  }
+void Graph::note_change(int64_t row) {
+  constexpr float kAnyDistance = 4;
+  stamps_[row] = stamp_;
+  limits_[row] = lengths_[row] < degree_ ? kAnyDistance : distances_[(row + 1) * degree_ - 1];
 }
 
 void Graph::insert(int64_t row, int32_t neighbour, float distance) {
@@ -111,14 +117,13 @@ void Graph::insert(int64_t row, int32_t neighbour, float distance) {
          std::pair(distance, neighbour) < std::pair(distances[place - 1], rows[place - 1])) {
     --place;
   }
-  // An interrupted repair may have put it there already.
-  if (place == degree_ || (place && rows[place - 1] == neighbour)) return;
+  if (place == degree_) return;
   if (lengths_[row] < degree_) ++lengths_[row];
   std::shift_right(rows + place, rows + lengths_[row], 1);
   std::shift_right(distances + place, distances + lengths_[row], 1);
   rows[place] = neighbour;
   distances[place] = distance;
-  stamps_[row] = stamp_;
+  note_change(row);
 }
 
 Array<int32_t> Graph::saved(const Collection& collection) const {
@@ -163,28 +168,21 @@ void Graph::restore(const Collection& collection, const int32_t* neighbours, int
     lists.starts[row + 1] = (row + 1) * degree;
   }
   collection.device.list_products(collection.rows().slice(0, count), collection.rows(), lists);
-  for (float& value : lists.values) value = std::max(0.f, 1 - value);
+  for (float& value : lists.values) value = cosine_distance(value);
   restored.rows_ = std::move(lists.rows);
   restored.distances_ = std::move(lists.values);
+  for (int64_t row = 0; row < count; ++row) restored.note_change(row);
   *this = std::move(restored);
 }
 
-std::vector<int32_t> Graph::touched(int64_t since, int64_t fan, int hops) const {
-  const int64_t count = std::ssize(stamps_);
-  std::vector<std::uint8_t> marked(count);
-  for (int64_t row = 0; row < count; ++row) marked[row] = stamps_[row] > since;
-  for (int hop = 0; hop < hops; ++hop) {
-    const std::vector<std::uint8_t> before = marked;
-    for (int64_t row = 0; row < count; ++row) {
-      std::uint8_t mark = before[row];
-      if (mark) continue;
-      for (int32_t neighbour : neighbours(row, fan)) mark |= before[neighbour];
-      marked[row] = mark;
-    }
-  }
+std::vector<int32_t> Graph::touched(int64_t since, int64_t fan) const {
+  std::vector<std::uint8_t> changed(stamps_.size());
+  std::ranges::transform(stamps_, changed.begin(), [&](int64_t stamp) { return stamp > since; });
   std::vector<int32_t> rows;
-  for (int64_t row = 0; row < count; ++row) {
-    if (marked[row]) rows.push_back(static_cast<int32_t>(row));
+  for (int32_t row = 0; row < std::ssize(changed); ++row) {
+    std::uint8_t mark = changed[row];
+    for (int32_t neighbour : neighbours(row, fan)) mark |= changed[neighbour];
+    if (mark) rows.push_back(row);
   }
   return rows;
 }

@@ -15,6 +15,10 @@ struct Index::State {
   // Each kept re-ranker holds up to two more copies of the vectors.
   static constexpr std::size_t kKeptRerankers = 2;
 
+  // About how long an add or a removal waits for a graph that is being built.
+  static constexpr double kStintSeconds = 0.01, kStintGrowth = 1.25;
+  static constexpr int64_t kNotBegun = INT64_MAX;
+
   struct Kept {
     Rerank settings;
     std::unique_ptr<Reranker> reranker;
@@ -23,14 +27,16 @@ struct Index::State {
 
   // While one lives, the rows and its re-ranker are current and stay as they are.
   struct Reading {
-    Reading(State& state, const Rerank& rerank)
-        : visit(&state), rows(state.rows_gate.share(state.rows_gate.turn())) {
+    Reading(State& state, const Rerank& rerank) : visit(&state) {
       if (rerank.index() && !state.cosine) {
         throw InputError("re-ranking needs a cosine index, and this one is Euclidean");
       }
-      if (!rerank.index() || std::holds_alternative<Auto>(rerank)) return;
+      if (!rerank.index() || std::holds_alternative<Auto>(rerank)) {
+        rows = state.share_rows();
+        return;
+      }
       const Gate::Turn turn = state.graph_gate.turn();
-      reranker = &state.bring_up_to_date(rerank, turn);
+      reranker = &state.bring_up_to_date(rerank, turn, rows);
       graph = state.graph_gate.share(turn);
     }
 
@@ -70,16 +76,20 @@ struct Index::State {
     return first;
   }
 
-  const Reranker& bring_up_to_date(const Rerank& rerank, const Gate::Turn& turn) {
+  Gate::Shared share_rows() { return rows_gate.share(rows_gate.turn()); }
+
+  // Works in stints, and lets go of the rows after each. It returns with a share of them `held`.
+  const Reranker& bring_up_to_date(const Rerank& rerank, const Gate::Turn& turn,
+                                   Gate::Shared& held) {
     const auto found = std::ranges::find(kept, rerank, &Kept::settings);
     if (found != kept.end()) {
       kept.splice(kept.begin(), kept, found);
-      if (found->version == collection.version &&
-          graph.current(collection, found->reranker->degree())) {
-        return *found->reranker;
-      }
+      held = share_rows();
+      if (is_current(*found)) return *found->reranker;
+      held.unlock();
     }
-    const Gate::Alone alone = graph_gate.clear(turn);
+    // Re-ranked searches end before the rows are taken, so that no writer waits for them here.
+    graph_gate.clear(turn);
     if (found == kept.end()) {
       const auto make = [&](const auto& settings) -> std::unique_ptr<Reranker> {
         if constexpr (requires { make_reranker(settings, collection); }) {
@@ -90,11 +100,38 @@ struct Index::State {
       kept.push_front({rerank, std::visit(make, rerank)});
       if (kept.size() > kKeptRerankers) kept.pop_back();
     }
-    Kept& current = kept.front();
-    graph.repair(collection, current.reranker->degree());
-    current.reranker->update(collection, graph);
-    current.version = collection.version;
-    return *current.reranker;
+    Kept& own = kept.front();
+    double seconds = kStintSeconds;
+    bool sealed = false;
+    for (int64_t least_left = kNotBegun;; held.unlock()) {
+      held = share_rows();
+      const int64_t version = collection.version, left = work(*own.reranker, Stint(seconds), turn);
+      if (left) {
+        // Writers that outpace the work have to wait longer, or it would never end.
+        if (left >= least_left) seconds *= kStintGrowth;
+        least_left = std::min(least_left, left);
+        continue;
+      }
+      // After long work the sealing is long too. What writers do meanwhile is sealed under the
+      // lock.
+      const bool aside = least_left != kNotBegun && !std::exchange(sealed, true);
+      if (aside) held.unlock();
+      own.reranker->seal();
+      own.version = version;
+      if (aside) held = share_rows();
+      if (is_current(own)) return *own.reranker;
+    }
+  }
+
+  bool is_current(const Kept& one) const {
+    return one.version == collection.version && graph.current(collection, one.reranker->degree());
+  }
+
+  // Returns a number that falls as the work goes on, to 0.
+  int64_t work(Reranker& reranker, const Stint& stint, const Gate::Turn& turn) {
+    const Gate::Alone alone = graph_gate.clear(turn);
+    const int64_t left = graph.repair(collection, reranker.degree(), stint);
+    return left ? kMaxRows + left : reranker.update(collection, graph, stint);
   }
 
   void check_shape(Vectors vectors, const char* noun) const {
@@ -172,7 +209,7 @@ struct Index::State {
   Graph graph;
   std::list<Kept> kept;  // the last used first
 
-  // The second is taken only inside the first, so that plain searches go on while a graph is built.
+  // The order is graph_gate's turn, then rows_gate, then graph_gate. The turn alone guards `kept`.
   Gate rows_gate, graph_gate;
   std::atomic<int64_t> size{0}, rows{0};
 };
@@ -320,7 +357,7 @@ void Index::visit_distances(Vectors from, const Rerank& rerank,
 
 Array<int32_t> Index::graph() const {
   const State::Reading reading(*state_, {});
-  const Gate::Shared graph = state_->graph_gate.share(state_->graph_gate.turn());
+  const Gate::Shared graph = state_->graph_gate.glance();
   return state_->graph.saved(state_->collection);
 }
 

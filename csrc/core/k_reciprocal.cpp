@@ -9,39 +9,12 @@
 #include <numeric>
 #include <utility>
 
+#include "core/lists.h"
 #include "core/ranking.h"
 #include "cpu/threads.h"
 
 namespace reidsdk {
 namespace {
-
-// Builds lists on many threads. `make_writer` gives each range of rows its own writer(row, lists).
-template <class MakeWriter>
-Lists build_lists(int64_t count, int threads, MakeWriter make_writer) {
-  const int64_t parts = std::min<int64_t>(8 * threads, 1 + count / 256);
-  std::vector<Lists> built(parts);
-  parallel_for(parts, threads, [&](int64_t part) {
-    auto write = make_writer();
-    Lists& lists = built[part];
-    for (int64_t row = part * count / parts; row < (part + 1) * count / parts; ++row) {
-      write(static_cast<int32_t>(row), lists);
-      lists.close();
-      if (row % 256 == 0) {
-        const double length = static_cast<double>(lists.rows.size()) / lists.count();
-        if (lists.count() >= 256) require_memory(length * count * 8, "the k-reciprocal lists");
-      }
-    }
-  });
-  Lists all;
-  for (Lists& part : built) {
-    const int64_t offset = all.starts.back();
-    for (int64_t i = 1; i <= part.count(); ++i) all.starts.push_back(offset + part.starts[i]);
-    all.rows.insert(all.rows.end(), part.rows.begin(), part.rows.end());
-    all.values.insert(all.values.end(), part.values.begin(), part.values.end());
-    part = {};
-  }
-  return all;
-}
 
 Lists reciprocal_lists(const Collection& pool, const Graph& graph, int64_t k) {
   return build_lists(pool.rows().count, pool.threads, [&] {
@@ -89,7 +62,7 @@ Lists encodings(const Collection& pool, const Graph& graph, const KReciprocal& s
     const auto weights = std::span(own.values).subspan(own.starts[row], own.rows_of(row).size());
     float total = 0;
     for (float& weight : weights) {
-      const float distance = std::max(0.f, 1 - weight);
+      const float distance = cosine_distance(weight);
       total += weight = std::exp(-distance * distance * scales[row]);
     }
     for (float& weight : weights) weight /= total;
@@ -130,69 +103,17 @@ Lists transposed(const Lists& lists, int64_t count) {
   return columns;
 }
 
-// Each live row's farthest live row.
-class Farthest {
- public:
-  // Catches up with a collection, or with a copy of it that has more rows.
-  void update(const Collection& collection) {
-    const int64_t known = covered_, count = collection.rows().count;
-    found_.resize(count);
-    std::vector<int32_t> searched, kept;
-    for (int32_t row = 0; row < count; ++row) {
-      if (!collection.live.has(row)) continue;
-      if (row >= known || found_[row].row < 0 || !collection.live.has(found_[row].row)) {
-        found_[row] = {};
-        searched.push_back(row);
-      } else {
-        kept.push_back(row);
-      }
-    }
-    reach(collection, searched, collection, {});
-    const std::span added(std::ranges::lower_bound(searched, known), searched.end());
-    if (!added.empty() && !kept.empty()) {
-      Collection newcomers(collection.device, collection.dimension, collection.threads);
-      newcomers.append(std::ssize(added), [&](Rows to) {
-        collection.device.combine(collection.rows(), single_lists(added), to, {});
-      });
-      reach(collection, kept, newcomers, added);
-    }
-    covered_ = count;
-  }
-
-  // 1 / max d(x, .)^2 for each row. Where all are the same, the published code divides 0 by 0.
-  std::vector<float> scales() const {
-    std::vector<float> scales;
-    for (const auto [d, row] : found_) scales.push_back(d > 1e-6f ? 1 / (d * d) : 0);
-    return scales;
-  }
-
- private:
-  struct Found {
-    float distance = -1;
-    int32_t row = -1;
-  };
-
-  // Offers `rows` the rows of `among`, whose own numbers are `names` if there are any. The farthest
-  // from a vector is the nearest to its opposite.
-  void reach(const Collection& collection, std::span<const int32_t> rows, const Collection& among,
-             std::span<const int32_t> names) {
-    constexpr std::size_t kBlock = 3072;
-    for (std::size_t first = 0; first < rows.size(); first += kBlock) {
-      const auto some = rows.subspan(first, std::min(kBlock, rows.size() - first));
-      const Matrix opposite(among.device, std::ssize(some), collection.dimension);
-      among.device.combine(collection.rows(), single_lists(some, -1), opposite.rows(), {});
-      const Nearest nearest = among.nearest(opposite.rows(), 1);
-      for (std::size_t i = 0; i < some.size(); ++i) {
-        const int32_t row = names.empty() ? nearest.rows[i] : names[nearest.rows[i]];
-        const float distance = 2 - nearest.distances[i];
-        if (distance > found_[some[i]].distance) found_[some[i]] = {distance, row};
-      }
+// 1 / max d(x, .)^2 for each row. Where all are the same, the published code divides 0 by 0.
+std::vector<float> scales_from(const Graph& farthest, int64_t count) {
+  constexpr float kRounding = 1e-6f;
+  std::vector<float> scales(count);
+  for (int64_t row = 0; row < count; ++row) {
+    for (const float to_opposite : farthest.distances(row, 1)) {
+      if (const float d = 2 - to_opposite; d > kRounding) scales[row] = 1 / (d * d);
     }
   }
-
-  std::vector<Found> found_;
-  int64_t covered_ = 0;
-};
+  return scales;
+}
 
 class JaccardRanking final : public Ranking {
  public:
@@ -290,16 +211,18 @@ class KReciprocalReranker final : public Reranker {
 
   int64_t degree() const override { return std::max(settings_.k1, settings_.k2 - 1); }
 
-  void update(const Collection& collection, const Graph&) override { farthest_.update(collection); }
+  int64_t update(const Collection& collection, const Graph&, const Stint& stint) override {
+    return farthest_.repair(collection, 1, stint);
+  }
 
   std::unique_ptr<Ranking> rank(const Collection& collection, const Graph& graph,
                                 Rows queries) const override {
     const Collection pool = collection.pooled_with(queries);
     Graph pooled = graph;
     pooled.repair(pool, degree());
-    Farthest farthest = farthest_;
-    farthest.update(pool);
-    std::vector<float> scales = farthest.scales();
+    Graph farthest = farthest_;
+    farthest.repair(pool, 1);
+    std::vector<float> scales = scales_from(farthest, pool.rows().count);
     Lists encoded = encodings(pool, pooled, settings_, scales);
     return std::make_unique<JaccardRanking>(collection, queries, std::move(encoded),
                                             std::move(scales),
@@ -308,7 +231,7 @@ class KReciprocalReranker final : public Reranker {
 
  private:
   const KReciprocal settings_;
-  Farthest farthest_;
+  Graph farthest_{Graph::kFarthest};
 };
 
 }  // namespace

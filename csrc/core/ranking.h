@@ -17,8 +17,10 @@ class Ranking {
 
 // How many queries' distances to hold at once: enough to make a pass over the rows worth its while.
 inline int64_t block_of_queries(int64_t queries, int64_t rows) {
-  const int64_t fit = (128 << 20) / std::max<int64_t>(rows, 1);
-  return std::min(queries, std::clamp<int64_t>(fit, 1, std::max<int64_t>(192, fit / 16)));
+  constexpr int64_t kMostDistances = 128 << 20, kAmpleDistances = 8 << 20, kWorthyQueries = 192;
+  rows = std::max<int64_t>(rows, 1);
+  const int64_t ample = std::max(kWorthyQueries, kAmpleDistances / rows);
+  return std::min(queries, std::clamp<int64_t>(kMostDistances / rows, 1, ample));
 }
 
 // A ranking that is one scan. As made here, it is the cosine's.
@@ -47,9 +49,10 @@ class Reranker {
   virtual ~Reranker() = default;
   // How many neighbours of each row it reads from the graph; at least 1.
   virtual int64_t degree() const = 0;
-  // Catches up with a collection that has changed, once the graph has. Nothing else runs meanwhile.
-  // After an interrupt it is called again.
-  virtual void update(const Collection& collection, const Graph& graph) = 0;
+  // Catches up with a collection that has changed, once the graph has, as Graph::repair does.
+  virtual int64_t update(const Collection& collection, const Graph& graph, const Stint& stint) = 0;
+  // The end of that work, which does not read the collection. No search runs during either.
+  virtual void seal() {}
   // `queries` have unit length, and neither they nor the live rows are empty. Many threads may call
   // this at once. The result may refer to all three arguments and to this object.
   virtual std::unique_ptr<Ranking> rank(const Collection& collection, const Graph& graph,

@@ -109,6 +109,12 @@ void RowSet::intersect(std::span<const bool> flags) {
   static_assert(std::endian::native == std::endian::little);
 }
 
+int64_t RowSet::count_under(int64_t end) const {
+  int64_t count = count_bits(bits().first(end / 8));
+  for (int64_t row = end / 8 * 8; row < end; ++row) count += has(row);
+  return count;
+}
+
 void RowSet::cut(int64_t end) {
   if (end >= 8 * std::ssize(bits_)) return;
   bits_[end / 8] &= static_cast<std::uint8_t>((1 << end % 8) - 1);

@@ -79,6 +79,7 @@ class RowSet {
   // Keeps the rows under `end`.
   void cut(int64_t end);
   int64_t count() const { return count_bits(bits_); }
+  int64_t count_under(int64_t end) const;
   std::span<const std::uint8_t> bits() const { return bits_; }
 
  private:

@@ -18,10 +18,16 @@ Block::Block(int64_t count, int64_t width)
 namespace {
 
 constexpr int64_t kStep = 64, kMostDirections = 512;
-constexpr int64_t kSample = 1024, kHeldOut = 128;
+// The rows that are fitted and those that test the fit. A long table can afford a closer fit.
+constexpr int64_t kShortSample = 1024, kLongSample = 4096, kHeldOut = 128;
+constexpr int64_t kLongRows = 65'536;
 // The share of the variance that may be left over. On re-identification vectors, past this the rows
 // that must be scored for a top-100 cost more than the narrower scan saves.
 constexpr double kLeftOver = 0.06;
+// The same where the scan is by far the larger cost: in a long table, or a very wide one.
+constexpr double kLongLeftOver = 0.15, kWideLeftOver = 0.12;
+constexpr double kBetterRate = 0.9;
+constexpr float kMostLeak = 0.02f;  // more means that the fit went wrong
 
 void transpose(Rows from, Rows to) {
   for (int64_t first = 0; first < from.count; first += 16) {
@@ -39,17 +45,18 @@ class Fitter {
       : kernels_(kernels),
         threads_(threads),
         width_(rows.width),
-        sample_(kSample + kHeldOut, width_),
-        sample_columns_(width_, kSample),
+        fitted_(rows.count < kLongRows ? kShortSample : kLongSample),
+        sample_(fitted_ + kHeldOut, width_),
+        sample_columns_(width_, fitted_),
         found_(most, width_),
         found_columns_(width_, most) {
-    const int64_t count = kSample + kHeldOut;
+    const int64_t count = fitted_ + kHeldOut;
     for (int64_t i = 0; i < count; ++i) {
       // The step is prime to the count, so any run of the sample is spread over the table.
       const int64_t row = i * 713 % count * rows.count / count;
       kernels.subtract(rows.slice(row, 1).data, centre, 1, width_, sample_[i]);
     }
-    transpose(sample_.rows().slice(0, kSample), sample_columns_.rows());
+    transpose(sample_.rows().slice(0, fitted_), sample_columns_.rows());
     variance_ = left_over_ = squares(held_out());
   }
 
@@ -59,7 +66,7 @@ class Fitter {
     std::copy_n(sample_[rank_], kStep * width_, block.data);
     for (int pass = 0; pass < 2; ++pass) {
       orthonormalise(block);
-      const Block weights = product(block, sample_.rows().slice(0, kSample));
+      const Block weights = product(block, sample_.rows().slice(0, fitted_));
       std::copy_n(product(weights.rows(), sample_columns_.rows())[0], kStep * width_, block.data);
     }
     // The second pass removes what rounding left in the first.
@@ -90,13 +97,15 @@ class Fitter {
   }
 
  private:
-  Rows held_out() const { return sample_.rows().slice(kSample, kHeldOut); }
+  Rows held_out() const { return sample_.rows().slice(fitted_, kHeldOut); }
 
   Block product(Rows a, Rows b) const {
     Block result(a.count, b.count);
-    parallel_ranges(b.count, 0.02 * a.count * a.width, threads_, [&](int64_t begin, int64_t end) {
-      kernels_.dense(Scan::kProduct, a, b.slice(begin, end - begin), result[0] + begin, b.count);
-    });
+    parallel_ranges(b.count, kDenseNanoseconds * a.count * a.width, threads_,
+                    [&](int64_t begin, int64_t end) {
+                      kernels_.dense(Scan::kProduct, a, b.slice(begin, end - begin),
+                                     result[0] + begin, b.count);
+                    });
     return result;
   }
 
@@ -152,7 +161,7 @@ class Fitter {
 
   const Kernels& kernels_;
   const int threads_;
-  const int64_t width_;
+  const int64_t width_, fitted_;
   const Block sample_, sample_columns_, found_, found_columns_;
   int64_t rank_ = 0;
   double variance_, left_over_;
@@ -164,20 +173,21 @@ class Fitter {
 std::optional<Basis> fit_basis(const Kernels& kernels, int threads, Rows rows,
                                const float* centre) {
   // The fewer the rows, the more of a search is scoring, which a basis only adds to.
-  const int64_t narrowing = rows.count < 65'536 ? 3 : 2;
+  const int64_t narrowing = rows.count < kLongRows ? 3 : 2;
   const int64_t steps = std::min(rows.width / narrowing, kMostDirections) / kStep;
   if (rows.count < kLeastBasisRows || steps < 2) return {};
-  // Very wide rows gain even from a basis that leaves more over.
-  const double tolerated = rows.width >= 4 * kMostDirections ? 2 * kLeftOver : kLeftOver;
+  const double tolerated = rows.count >= kLongRows             ? kLongLeftOver
+                           : rows.width >= 4 * kMostDirections ? kWideLeftOver
+                                                               : kLeftOver;
   Fitter fitter(kernels, threads, rows, centre, steps * kStep);
   double share = 1;
   for (int64_t step = 1; step <= steps && share > kLeftOver; ++step) {
     const double before = std::exchange(share, std::max(fitter.extend(), 0.0));
-    // Later steps seldom gain at a better rate than this one did.
-    if (!(share * std::pow(share / before, steps - step) <= tolerated)) return {};
+    // Later steps seldom gain at a much better rate than this one did.
+    if (!(share * std::pow(kBetterRate * share / before, steps - step) <= tolerated)) return {};
   }
   Basis basis = fitter.finish();
-  if (!(basis.leak < 0.02f)) return {};
+  if (!(basis.leak < kMostLeak)) return {};
   return basis;
 }
 

@@ -29,6 +29,9 @@ struct Basis {
 
 constexpr int64_t kLeastBasisRows = 4096;
 
+// Whether a table's sketch outgrows the caches, so that a search is nearly all scanning.
+constexpr bool is_large(int64_t rows, int64_t width) { return rows * width >= 1 << 24; }
+
 // Fits a sample of `rows`. There is none if they are too few or too evenly spread to gain from it.
 std::optional<Basis> fit_basis(const Kernels& kernels, int threads, Rows rows, const float* centre);
 

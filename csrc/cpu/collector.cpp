@@ -4,6 +4,8 @@ namespace reidsdk::cpu {
 
 namespace {
 
+constexpr int64_t kFew = 8;  // spare entries that cost less to keep than to weed out
+
 float midpoint(const Candidates& list, int64_t i) {
   return std::max(0.f, (list.lower[i] + list.upper[i]) / 2);
 }
@@ -69,26 +71,38 @@ void Collector::make_room(int64_t count) {
   sums_.resize(2 * count);
 }
 
-void Collector::score(int64_t query, Candidates& list, int64_t first, int64_t last, float ceiling) {
+template <class Chosen>
+void Collector::score_if(int64_t query, Candidates& list, int64_t first, int64_t last,
+                         Chosen chosen) {
   make_room(last - first);
   int64_t count = 0;
   for (int64_t i = first; i < last; ++i) {
     places_[count] = static_cast<int32_t>(i);
     rows_[count] = list.rows[i];
-    count += (list.lower[i] != list.upper[i]) & (midpoint(list, i) <= ceiling);
+    count += (list.lower[i] != list.upper[i]) & chosen(i);
   }
-  kernels_.gather(scan_.form, scan_.queries.slice(query, 1).data, scan_.rows, rows_.data(), count,
-                  sums_.data());
-  const float bias = scan_.form == Scan::kProduct ? scan_.query_bias[query] : 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const float row_bias = scan_.row_bias.empty() ? 0 : scan_.row_bias[rows_[i]];
-    list.lower[places_[i]] = list.upper[places_[i]] = key_of(scan_.form, sums_[i], bias + row_bias);
+  score_rows(kernels_, scan_, query, std::span(rows_).first(count), sums_.data());
+  for (int64_t i = 0; i < count; ++i) list.lower[places_[i]] = list.upper[places_[i]] = sums_[i];
+}
+
+void Collector::score(int64_t query, Candidates& list, int64_t first, int64_t last, float ceiling) {
+  score_if(query, list, first, last, [&](int64_t i) { return midpoint(list, i) <= ceiling; });
+}
+
+void Collector::offer(int64_t query, Candidates& list, int64_t first, std::span<const float> limits,
+                      std::vector<Entry>& to) {
+  const auto is_under = [&](int64_t i) {
+    return list.rows[i] < std::ssize(limits) && std::max(0.f, list.lower[i]) < limits[list.rows[i]];
+  };
+  score_if(query, list, first, list.count, is_under);
+  for (int64_t i = first; i < list.count; ++i) {
+    if (is_under(i)) to.push_back(entry_of(list.lower[i], list.rows[i]));
   }
 }
 
 void Collector::sharpen(int64_t query, Candidates& list) {
   tighten(list);
-  if (list.count <= k_ + k_ / 8 + 8) return;
+  if (list.count <= k_ + k_ / 8 + kFew) return;  // nearly all will be scored anyway
   make_room(list.count);
   for (int64_t i = 0; i < list.count; ++i) sums_[i] = midpoint(list, i);
   if (!scan_.groups.empty()) {
@@ -125,7 +139,7 @@ void Collector::keep_best(std::vector<Entry>& entries) {
 
 std::span<const Entry> Collector::settle(int64_t query, Candidates& list) {
   score(query, list, 0, list.count);
-  if (list.count > k_ + 8) tighten(list);
+  if (list.count > k_ + kFew) tighten(list);
 
   entries_.resize(list.count);
   for (int64_t i = 0; i < list.count; ++i) entries_[i] = entry_of(list.lower[i], list.rows[i]);

@@ -27,6 +27,10 @@ class Collector {
   // Scores the entries in [first, last) whose bounds' midpoint is at most `ceiling`.
   void score(int64_t query, Candidates& list, int64_t first, int64_t last,
              float ceiling = std::numeric_limits<float>::infinity());
+  // Appends to `to` the entries from `first` on that are nearer than their row's limit, if it has
+  // one.
+  void offer(int64_t query, Candidates& list, int64_t first, std::span<const float> limits,
+             std::vector<Entry>& to);
   // Tightens; then, if many are left, scores the likeliest k, whose true distances rule out more
   // than their bounds did.
   void sharpen(int64_t query, Candidates& list);
@@ -39,6 +43,9 @@ class Collector {
 
  private:
   void make_room(int64_t count);
+  // Scores the entries i in [first, last) that are chosen(i) and not yet scored.
+  template <class Chosen>
+  void score_if(int64_t query, Candidates& list, int64_t first, int64_t last, Chosen chosen);
   // The least of `values` in each group of the list's rows. places_ gets each entry's place in it.
   std::span<const float> least_by_group(const Candidates& list, const float* values);
   // A value that k rows or groups reach, or infinity if there are fewer.

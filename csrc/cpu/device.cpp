@@ -72,10 +72,11 @@ class CpuDevice final : public Device {
   }
 
   void products(Rows a, Rows b, Rows to) const override {
-    parallel_ranges(a.count, 0.02 * b.count * b.width, threads_, [&](int64_t begin, int64_t end) {
-      kernels_.dense(Scan::kProduct, a.slice(begin, end - begin), b, to.slice(begin, 1).data,
-                     to.stride);
-    });
+    parallel_ranges(a.count, cpu::kDenseNanoseconds * b.count * b.width, threads_,
+                    [&](int64_t begin, int64_t end) {
+                      kernels_.dense(Scan::kProduct, a.slice(begin, end - begin), b,
+                                     to.slice(begin, 1).data, to.stride);
+                    });
   }
 
   void list_products(Rows a, Rows b, Lists& lists) const override {
@@ -90,10 +91,17 @@ class CpuDevice final : public Device {
   }
 
   void top_k(const Scan& scan, int64_t k, const Deliver& deliver) const override {
+    top_k_within(scan, k, deliver, {});
+  }
+
+  Lists top_k_within(const Scan& scan, int64_t k, const Deliver& deliver,
+                     std::span<const float> limits) const override {
     std::vector<int32_t> rows(scan.queries.count * k);
     std::vector<float> distances(rows.size());
-    cpu::Scanner(kernels_, threads_, scan).top_k(k, rows.data(), distances.data());
+    Lists near =
+        cpu::Scanner(kernels_, threads_, scan).top_k(k, rows.data(), distances.data(), limits);
     deliver(0, rows, distances);
+    return near;
   }
 
   // The collectors see to the groups.

@@ -15,6 +15,13 @@ inline unsigned at_most(F8 a, F8 b) {
   return static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LE_OQ)));
 }
 
+// x in the lanes whose bit is set, and infinity in the others.
+inline F8 only(unsigned bits, F8 x) {
+  const __m256i signs = _mm256_sllv_epi32(_mm256_set1_epi32(static_cast<int>(bits)),
+                                          _mm256_set_epi32(24, 25, 26, 27, 28, 29, 30, 31));
+  return _mm256_blendv_ps(splat(INFINITY), x, _mm256_castsi256_ps(signs));
+}
+
 inline void sum4(F8 a, F8 b, F8 c, F8 d, float* to) {
   const F8 ac = add(_mm256_blend_ps(a, c, 0xF0), _mm256_permute2f128_ps(a, c, 0x21));
   const F8 bd = add(_mm256_blend_ps(b, d, 0xF0), _mm256_permute2f128_ps(b, d, 0x21));

@@ -16,9 +16,11 @@
 namespace reidsdk::cpu {
 
 // A sketch is a run of panels. A panel is a PanelHeader, then for each group of kGroup columns the
-// codes of its kPanel rows, kGroup bytes a row, each stored as code + 128.
+// codes of its kPanel rows, kGroup bytes a row, each stored as code + 128. At 4 or 2 bits a
+// value, two or four groups share those bytes, the first in the low bits, as places in a Ladder.
 constexpr int64_t kPanel = 16;
 constexpr int64_t kGroup = 4;
+constexpr int64_t kBlock = 16 * kPanel;  // the rows of a BlockJob
 
 // In the notation of sketch.h.
 struct PanelHeader {
@@ -28,7 +30,13 @@ struct PanelHeader {
   float along[kPanel];  // c . g'
 };
 
-constexpr int64_t panel_bytes(int64_t width) { return sizeof(PanelHeader) + kPanel * width; }
+struct RowHeader {
+  float scale, error, norm, along;
+};
+
+constexpr int64_t panel_bytes(int64_t width, int bits = 8) {
+  return sizeof(PanelHeader) + kPanel * width * bits / 8;
+}
 
 // Code products are summed in 16 bits, which doubles AVX2's rate. Within a chunk of kChunk columns
 // there are two such sums: one over the first two columns of each group and one over the last two.
@@ -43,6 +51,21 @@ struct CodeLimits {
 constexpr CodeLimits kQueryLimits{64, 155.9f};
 constexpr CodeLimits kRowLimits{127, 199.9f};
 
+// The codes that 4 and 2 bits stand for. They are the Lloyd-Max levels of a normal distribution
+// whose deviation is `spread`, rounded. None is over 25, so 64 have a norm of at most 200.
+template <int kBits>
+struct Ladder;
+template <>
+struct Ladder<4> {
+  static constexpr float spread = 9.15f;
+  static constexpr int codes[] = {-25, -19, -15, -12, -9, -6, -4, -1, 1, 4, 6, 9, 12, 15, 19, 25};
+};
+template <>
+struct Ladder<2> {
+  static constexpr float spread = 13.25f;
+  static constexpr int codes[] = {-20, -6, 6, 20};
+};
+
 struct Centred {
   float square, along;  // its dot with itself, and with the centre
 };
@@ -53,6 +76,8 @@ struct Quantised {
 
 // Added to a measured norm, this covers squares that underflow.
 constexpr float kNormFloor = 1e-16f;
+// A smaller scale's square would underflow.
+constexpr float kLeastScale = 1e-19f;
 
 // What a row's stored offset of 128 adds to one query's sums in one chunk, negated.
 struct ChunkOffset {
@@ -91,12 +116,30 @@ struct BoundJob {
   int64_t first_row;
   const float* bias;             // kPanel a panel, or null for the rows' norm^2
   const std::uint16_t* allowed;  // one a panel
-  const float* limits;  // null, or kPanel a panel: a row is also admitted up to its own limit
+  const float* limits;           // kPanel a panel: a row is also admitted up to its own limit
   float slack;
+};
+
+// One query against a block of rows, at any level of the sketch.
+struct BlockJob {
+  int bits;
+  const std::int8_t* codes;  // as in a BoundJob of one query, like all up to `slack`
+  const QueryTerms& terms;
+  const std::uint8_t* panels;
+  int64_t width;
+  const float* bias;
+  const std::uint16_t* allowed;
+  float slack;
+
+  float* lower;  // each row's lower bound, from 0, and infinite if it is not allowed
+  float* least;  // for each place in a panel, the least of those over the panels
 };
 
 // A row's radius is its distance to the row that is this many places from it.
 constexpr int kRadiusRank = 16;
+
+// Rough costs of one column of one pair, from which to judge how many threads are worth starting.
+constexpr double kDenseNanoseconds = 0.02, kBoundNanoseconds = 0.007;
 
 struct Kernels {
   int tile;  // the most queries in a BoundJob
@@ -115,8 +158,12 @@ struct Kernels {
                       float* to);
   // Writes codes such that scale * codes is near x.
   Quantised (*quantise)(const float* x, int64_t width, CodeLimits limits, std::int8_t* codes);
+  // The same in 4 or 2 bits, as places in a Ladder. `square` is x . x.
+  Quantised (*quantise_narrow)(const float* x, int64_t width, float square, int bits,
+                               std::uint8_t* places);
   // Appends each allowed row that its bound does not rule out to that query's candidates.
   void (*bound)(const BoundJob& job);
+  void (*bound_block)(const BlockJob& job);
   // A value that at least k of the `count` values do not exceed, and few more than k.
   float (*cut)(const float* values, int64_t count, int64_t k);
   // Writes the places of the values that do not exceed `limit`, and returns how many.

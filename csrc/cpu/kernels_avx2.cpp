@@ -27,6 +27,17 @@ inline Codes load_codes(const std::uint8_t* from) {
   return {_mm256_load_si256(halves), _mm256_load_si256(halves + 1)};
 }
 
+inline Codes nibbles(Codes packed, bool high) {
+  if (high) packed = {_mm256_srli_epi16(packed.low, 4), _mm256_srli_epi16(packed.high, 4)};
+  const __m256i mask = _mm256_set1_epi8(15);
+  return {_mm256_and_si256(packed.low, mask), _mm256_and_si256(packed.high, mask)};
+}
+inline Codes look_up(const std::uint8_t* table, Codes places) {
+  const __m256i twice =
+      _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+  return {_mm256_shuffle_epi8(twice, places.low), _mm256_shuffle_epi8(twice, places.high)};
+}
+
 inline Partial start(const std::int8_t* offset) {
   const __m256i halves = _mm256_set1_epi32(word(offset + offsetof(ChunkOffset, halves)));
   return {halves, halves};

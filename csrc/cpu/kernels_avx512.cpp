@@ -32,6 +32,9 @@ inline Wide fma(Wide a, Wide b, Wide c) { return _mm512_fmadd_ps(a, b, c); }
 inline Wide min(Wide a, Wide b) { return _mm512_maskz_min_ps(kAll, a, b); }
 inline Wide max(Wide a, Wide b) { return _mm512_maskz_max_ps(kAll, a, b); }
 inline unsigned at_most(Wide a, Wide b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
+inline Wide only(unsigned bits, Wide x) {
+  return _mm512_mask_mov_ps(splat_wide(INFINITY), static_cast<__mmask16>(bits), x);
+}
 
 inline Wide load_each(const float* const* from, int64_t column) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(load(from[0] + column)), load(from[4] + column),
@@ -62,6 +65,14 @@ using Codes = __m512i;
 using Partial = __m512i;  // one 32-bit sum a row
 
 inline Codes load_codes(const std::uint8_t* from) { return _mm512_load_si512(from); }
+
+inline Codes nibbles(Codes packed, bool high) {
+  return _mm512_and_si512(high ? _mm512_srli_epi16(packed, 4) : packed, _mm512_set1_epi8(15));
+}
+inline Codes look_up(const std::uint8_t* table, Codes places) {
+  const __m128i sixteen = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
+  return _mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(kAll, sixteen), places);
+}
 
 inline Partial start(const std::int8_t* offset) {
   return _mm512_set1_epi32(word(offset + offsetof(ChunkOffset, whole)));

@@ -1,5 +1,11 @@
 // The part of kernels_source.h that reads a sketch.
 
+inline void add_widened(const Partial& sums, Wide (&dots)[kPanelWides]) {
+  Wide chunk[kPanelWides];
+  widen(sums, chunk);
+  for (int part = 0; part < kPanelWides; ++part) dots[part] = add(dots[part], chunk[part]);
+}
+
 // dots[i] = the code products of query i with the panel's rows, which float32 holds exactly enough:
 // the bound's slack covers their rounding.
 template <int N>
@@ -19,12 +25,7 @@ inline void panel_dots(const std::int8_t* query, const std::uint8_t* codes, int6
       query += N * kGroup;
       codes += kGroup * kPanel;
     } while (codes != end);
-    REIDSDK_UNROLL for (int i = 0; i < N; ++i) {
-      Wide chunk[kPanelWides];
-      widen(sums[i], chunk);
-      for (int part = 0; part < kPanelWides; ++part)
-        dots[i][part] = add(dots[i][part], chunk[part]);
-    }
+    REIDSDK_UNROLL for (int i = 0; i < N; ++i) add_widened(sums[i], dots[i]);
   }
 }
 
@@ -80,8 +81,7 @@ void bound_tile(const BoundJob& job) {
         const int64_t at = part * kWide;
         const RowTerms rows =
             row_terms(panel, at, job.bias ? job.bias + p * kPanel : nullptr, job.slack);
-        const Wide limits =
-            job.limits ? load_wide(job.limits + p * kPanel + at) : splat_wide(-INFINITY);
+        const Wide limits = load_wide(job.limits + p * kPanel + at);
         const unsigned allowed = (job.allowed[p] >> at) & ((1u << kWide) - 1);
         // Most panels of a long scan hold nothing for any query of the tile.
         Wide least = splat_wide(INFINITY), excess = least;

@@ -30,6 +30,13 @@ inline unsigned at_most(F8 a, F8 b) {
                               vandq_u32(vcleq_f32(a.high, b.high), high)));
 }
 
+inline F8 only(unsigned bits, F8 x) {
+  const uint32x4_t low = {1, 2, 4, 8}, high = {16, 32, 64, 128}, set = vdupq_n_u32(bits);
+  const float32x4_t none = vdupq_n_f32(INFINITY);
+  return {vbslq_f32(vtstq_u32(set, low), x.low, none),
+          vbslq_f32(vtstq_u32(set, high), x.high, none)};
+}
+
 inline float32x2_t fold(F8 x) {
   const float32x4_t four = vaddq_f32(x.low, x.high);
   return vadd_f32(vget_low_f32(four), vget_high_f32(four));
@@ -53,6 +60,21 @@ inline Codes load_codes(const std::uint8_t* from) {
     codes.val[i] = vreinterpretq_s8_u8(veorq_u8(vld1q_u8(from + 16 * i), vdupq_n_u8(128)));
   }
   return codes;
+}
+
+// Packed bytes have no offset for load_codes to take off, so this puts it back.
+inline Codes nibbles(Codes packed, bool high) {
+  for (int i = 0; i < 4; ++i) {
+    const uint8x16_t stored = veorq_u8(vreinterpretq_u8_s8(packed.val[i]), vdupq_n_u8(128));
+    packed.val[i] =
+        vreinterpretq_s8_u8(high ? vshrq_n_u8(stored, 4) : vandq_u8(stored, vdupq_n_u8(15)));
+  }
+  return packed;
+}
+inline Codes look_up(const std::uint8_t* table, Codes places) {
+  const int8x16_t codes = vreinterpretq_s8_u8(veorq_u8(vld1q_u8(table), vdupq_n_u8(128)));
+  for (int i = 0; i < 4; ++i) places.val[i] = vqtbl1q_s8(codes, vreinterpretq_u8_s8(places.val[i]));
+  return places;
 }
 
 // load_codes has taken the offset off already.

@@ -44,6 +44,9 @@ inline unsigned at_most(F8 a, F8 b) {
   for (int l = 0; l < kLanes; ++l) bits |= static_cast<unsigned>(a[l] <= b[l]) << l;
   return bits;
 }
+inline F8 only(unsigned bits, F8 x) {
+  return each([&](int l) { return bits >> l & 1 ? x[l] : INFINITY; });
+}
 inline void sum4(F8 a, F8 b, F8 c, F8 d, float* to) {
   for (const F8& x : {a, b, c, d}) {
     *to++ = ((x[0] + x[4]) + (x[2] + x[6])) + ((x[1] + x[5]) + (x[3] + x[7]));
@@ -54,10 +57,22 @@ inline void sum4(F8 a, F8 b, F8 c, F8 d, float* to) {
 
 constexpr int kTile = 1;
 
-using Codes = const std::uint8_t*;
+using Codes = std::array<std::uint8_t, kGroup * kPanel>;
 using Partial = std::array<int32_t, kPanel>;
 
-inline Codes load_codes(const std::uint8_t* from) { return from; }
+inline Codes load_codes(const std::uint8_t* from) {
+  Codes codes;
+  std::memcpy(codes.data(), from, codes.size());
+  return codes;
+}
+inline Codes nibbles(Codes packed, bool high) {
+  for (std::uint8_t& byte : packed) byte = high ? byte >> 4 : byte & 15;
+  return packed;
+}
+inline Codes look_up(const std::uint8_t* table, Codes places) {
+  for (std::uint8_t& place : places) place = table[place];
+  return places;
+}
 
 // The same start as AVX-512's, so that every machine tests it.
 inline Partial start(const std::int8_t* offset) {
@@ -68,7 +83,7 @@ inline Partial start(const std::int8_t* offset) {
   return sums;
 }
 
-inline void multiply_add(Partial& sums, Codes rows, const std::int8_t* query) {
+inline void multiply_add(Partial& sums, const Codes& rows, const std::int8_t* query) {
   for (int row = 0; row < kPanel; ++row) {
     for (int i = 0; i < kGroup; ++i) sums[row] += rows[row * kGroup + i] * query[i];
   }

@@ -1,12 +1,12 @@
 // The one source of the kernels that kernels.h describes. It is included inside an unnamed
 // namespace, after an instruction set has defined:
 //
-//   F8            8 floats: load, store, splat, add, sub, mul, fma, min, max, sum4, at_most
+//   F8            8 floats: load, store, splat, add, sub, mul, fma, min, max, sum4, at_most, only
 //   Wide          kWide floats, with the same arithmetic: load_wide, splat_wide. It also serves as
 //                 one or two F8s: load_repeated fills them alike, load_each fills them from rows
 //                 0 and 4, and sum_each is sum4 for each
 //   kDenseRows    how many rows of four Wides fit in registers
-//   Codes         one group of one panel: load_codes
+//   Codes         one group of one panel: load_codes, and for narrow codes nibbles, look_up
 //   Partial       a query's sums over a chunk for kPanel rows: start, multiply_add, widen
 //   kTile         how many Partials fit in registers
 
@@ -219,7 +219,8 @@ Quantised quantise(const float* x, int64_t width, CodeLimits limits, std::int8_t
   }
   store(lane, peaks);
   const float peak = *std::max_element(lane, lane + kLanes);
-  const float scale = std::max({peak / limits.value, std::sqrt(fullest) / limits.norm, 1e-19f});
+  const float scale =
+      std::max({peak / limits.value, std::sqrt(fullest) / limits.norm, kLeastScale});
 
   // Adding this leaves the nearest integer in a float's low bits.
   const F8 rounder = splat(12582912.f), inverse = splat(1 / scale);
@@ -241,6 +242,7 @@ Quantised quantise(const float* x, int64_t width, CodeLimits limits, std::int8_t
 }
 
 #include "cpu/kernels_bound.h"
+#include "cpu/kernels_narrow.h"
 
 // Bisects on the value. Counting has no branch to mispredict, unlike a partition. The values are
 // not negative, so their bits order as they do.
@@ -299,5 +301,6 @@ void radii(const float* square, int64_t count, int64_t stride, float* least, flo
   }
 }
 
-constexpr Kernels kKernels{kTile,    load_row,          accumulate, dense,        gather, subtract,
-                           quantise, bound_tile<kTile>, cut,        places_up_to, radii};
+constexpr Kernels kKernels{
+    kTile,           load_row,          accumulate,  dense, gather,       subtract, quantise,
+    quantise_narrow, bound_tile<kTile>, bound_block, cut,   places_up_to, radii};

@@ -11,7 +11,8 @@ class Scanner {
       : kernels_(kernels), threads_(threads), scan_(scan) {}
 
   void distances(float* to) const;
-  void top_k(int64_t k, int32_t* rows, float* distances) const;
+  // Also returns what `within` would, for the rows that have limits.
+  Lists top_k(int64_t k, int32_t* rows, float* distances, std::span<const float> limits) const;
   Lists within(std::span<const float> limits) const;
 
  private:

@@ -8,9 +8,15 @@
 namespace reidsdk::cpu {
 namespace {
 
+constexpr int64_t kCentreSample = 512;  // whose mean leaves the rows within 0.1 % of their shortest
+// The sketch is fitted again when the rows have grown by this factor, at a constant cost a row.
+constexpr int64_t kRefitGrowth = 3;
+// Fewer bytes a row than this would save little beside the header, and bound too loosely.
+constexpr int64_t kLeastRowBytes = 48;
+
 // Any centre gives a true bound. The mean of a sample gives a tight one.
 std::vector<float> sample_mean(const Kernels& kernels, Rows rows) {
-  const int64_t count = std::min<int64_t>(rows.count, 512);
+  const int64_t count = std::min(rows.count, kCentreSample);
   std::vector<int32_t> sample(count);
   for (int64_t i = 0; i < count; ++i) sample[i] = static_cast<int32_t>(i * rows.count / count);
   const std::vector<float> weights(count, 1.f / static_cast<float>(count));
@@ -60,12 +66,14 @@ struct PanelSketch::Coded {
   float norm;       // of the centred vector
   float remainder;  // r
   const std::int8_t* codes;
+  const float* coordinates;  // P times the centred vector
+  float square;              // of those
 };
 
 // For each i under `count`, source(i, to) writes a centred vector and sink(i, coded) takes it.
 template <class Source, class Sink>
 void PanelSketch::encode_each(int64_t count, CodeLimits limits, Source source, Sink sink) const {
-  constexpr int64_t kMost = 48;
+  constexpr int64_t kMost = 48;  // vectors projected at once: a block of Kernels::dense
   const int64_t batch = basis_ ? std::min(count, kMost) : 1, width = columns();
   const Block centred(batch, width_), coordinates = basis_ ? Block(batch, width) : centred;
   std::vector<std::int8_t> codes(width);
@@ -83,47 +91,41 @@ void PanelSketch::encode_each(int64_t count, CodeLimits limits, Source source, S
       const float outside = basis_ ? square * (1 + basis_->leak) - coded.square : 0;
       sink(first + i,
            Coded{coded.scale, coded.error, measured[i].along, std::sqrt(square) + kNormFloor,
-                 std::sqrt(std::max(outside, 0.f)), codes.data()});
+                 std::sqrt(std::max(outside, 0.f)), codes.data(), coordinates[i], coded.square});
     }
   }
 }
 
 void PanelSketch::update(Rows rows, std::span<const int32_t> changed) {
   const bool basis_due = fitted_at_ < kLeastBasisRows && rows.count >= kLeastBasisRows;
-  if (rows.count <= 3 * fitted_at_ && !basis_due) return extend(rows, changed);
+  const bool levels_due = !is_large(fitted_at_, rows.width) && is_large(rows.count, rows.width);
+  if (rows.count <= kRefitGrowth * fitted_at_ && !basis_due && !levels_due)
+    return extend(rows, changed);
   // It is made aside, so that running out of memory leaves this one whole.
   PanelSketch fresh(*kernels_, threads_);
   fresh.width_ = rows.width;
   fresh.centre_ = sample_mean(*kernels_, rows);
   fresh.centre_square_ = dot(*kernels_, fresh.centre_.data(), fresh.centre_);
   fresh.basis_ = fit_basis(*kernels_, threads_, rows, fresh.centre_.data());
+  for (const int64_t columns = fresh.columns(); const int bits : {2, 4, 8}) {
+    const bool useful = is_large(rows.count, rows.width) && columns * bits >= 8 * kLeastRowBytes &&
+                        columns * bits % (8 * kGroup) == 0;
+    if (bits == 8 || useful) fresh.levels_.emplace_back(bits, columns);
+  }
   fresh.fitted_at_ = rows.count;
   fresh.extend(rows, {});
   *this = std::move(fresh);
 }
 
-void PanelSketch::reserve(int64_t rows) {
-  if (rows <= capacity_) return;
-  const int64_t capacity = round_up(std::max(rows, capacity_ + capacity_ / 2), kPanel);
-  Buffer grown = allocate_host(capacity / kPanel * panel_bytes(columns()), "the index");
-  if (count_) std::memcpy(grown.get(), panels_.get(), panel_of(count_ + kPanel - 1) - panel_of(0));
-  panels_ = std::move(grown);
-  capacity_ = capacity;
-}
-
 void PanelSketch::extend(Rows rows, std::span<const int32_t> changed) {
   count_ = std::min(count_, rows.count);
-  reserve(rows.count);
-  if (round_up(rows.count, kPanel) > round_up(count_, kPanel)) {
-    // The last panel's spare places are read too, though never admitted.
-    std::memset(panel_of(rows.count - 1), 0, panel_bytes(columns()));
-  }
+  for (Level& level : levels_) level.grow(count_, rows.count);
   std::vector<int32_t> which(rows.count - count_);
   std::iota(which.begin(), which.end(), static_cast<int32_t>(count_));
   for (int32_t row : changed) {
     if (row < count_) which.push_back(row);
   }
-  const double nanoseconds = width_ * (basis_ ? 1 + 0.02 * columns() : 1);
+  const double nanoseconds = width_ * (basis_ ? 1 + kDenseNanoseconds * columns() : 1);
   parallel_ranges(std::ssize(which), nanoseconds, threads_, [&](int64_t begin, int64_t end) {
     encode_rows(rows, std::span(which).subspan(begin, end - begin));
   });
@@ -134,25 +136,24 @@ void PanelSketch::encode_rows(Rows rows, std::span<const int32_t> which) {
   const auto source = [&](int64_t i, float* to) {
     return kernels_->subtract(rows.slice(which[i], 1).data, centre_.data(), 1, width_, to);
   };
-  encode_each(std::ssize(which), kRowLimits, source, [&](int64_t i, const Coded coded) {
-    std::uint8_t* panel = panel_of(which[i]);
-    auto& header = *reinterpret_cast<PanelHeader*>(panel);
-    const int64_t place = which[i] % kPanel;
-    header.scale[place] = coded.scale;
-    header.error[place] = length(coded.error, coded.remainder / 8);
-    header.norm[place] = coded.norm;
-    header.along[place] = coded.along;
-    std::uint8_t* to = panel + sizeof(PanelHeader) + place * kGroup;
-    for (int64_t j = 0, width = columns(); j < width; j += kGroup) {
-      std::uint32_t group;
-      std::memcpy(&group, coded.codes + j, kGroup);
-      group ^= 0x80808080u;
-      std::memcpy(to + j * kPanel, &group, kGroup);
+  std::vector<std::uint8_t> places(columns());
+  encode_each(std::ssize(which), kRowLimits, source, [&](int64_t i, const Coded& coded) {
+    for (const Level& level : levels_) {
+      Quantised own{coded.scale, coded.error, coded.square};
+      const auto* codes = reinterpret_cast<const std::uint8_t*>(coded.codes);
+      if (level.bits < 8) {
+        own = kernels_->quantise_narrow(coded.coordinates, columns(), coded.square, level.bits,
+                                        places.data());
+        codes = places.data();
+      }
+      const float error = length(own.error, coded.remainder / level.balance());
+      level.write(which[i], {own.scale, error, coded.norm, coded.along}, codes);
     }
   });
 }
 
-QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) const {
+QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count,
+                               const Level& level) const {
   const int64_t width = columns();
   const bool product = scan.form == Scan::kProduct;
   QueryCodes encoded;
@@ -179,7 +180,8 @@ QueryCodes PanelSketch::encode(const Scan& scan, int64_t first, int64_t count) c
     const float leak = basis_ ? 2 * basis_->leak : 0;
     terms.scale = times * coded.scale;
     terms.error = times * (coded.error + leak * coded.norm + slack() * whole);
-    terms.norm = times * length(coded.norm * (1 + leak) + coded.error, 8 * coded.remainder);
+    terms.norm =
+        times * length(coded.norm * (1 + leak) + coded.error, level.balance() * coded.remainder);
     terms.margin = slack() * (sizes + std::abs(terms.constant)) + 1e-30f;
     terms.floor = terms.constant - terms.margin;
 

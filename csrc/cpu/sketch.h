@@ -5,16 +5,19 @@
 // and only q' . g' costs work for each pair. P is a basis of few directions, or else the identity.
 // With P q' = s x + e and P g' = t y + f for codes x and y, and r(v)^2 = |v|^2 - |P v|^2,
 //     |q' . g' - s t (x . y)|  <=  |e| |g'| + (|q'| + |e|) |f| + r(q') r(g')  <=  |e| |g'| + N F
-//     N^2 = (|q'| + |e|)^2 + (8 r(q'))^2          F^2 = |f|^2 + (r(g') / 8)^2
-// by Cauchy-Schwarz, where every norm is measured, not assumed. Any factor would do for the 8; it
-// makes the last step nearly tight, as |f| is about |g'| / 8^2. A relative slack covers every
-// float32 rounding, both here and in the distance that is being bounded.
+//     N^2 = (|q'| + |e|)^2 + (B r(q'))^2          F^2 = |f|^2 + (r(g') / B)^2
+// by Cauchy-Schwarz, where every norm is measured, not assumed. Any factor would do for B;
+// Level::balance makes the last step nearly tight. A relative slack covers every float32 rounding,
+// both here and in the distance that is being bounded.
+//
+// y has 8 bits a value. A large table also keeps levels with y in 4 and 2 bits, each with its own
+// t and f, for which the same bound holds.
 #pragma once
 
 #include <vector>
 
 #include "cpu/basis.h"
-#include "cpu/kernels.h"
+#include "cpu/level.h"
 
 namespace reidsdk::cpu {
 
@@ -32,11 +35,10 @@ class PanelSketch final : public Sketch {
   void update(Rows rows, std::span<const int32_t> changed) override;
 
   // Queries [first, first + count) of the scan. Euclidean bounds are of the squared distance.
-  QueryCodes encode(const Scan& scan, int64_t first, int64_t count) const;
+  QueryCodes encode(const Scan& scan, int64_t first, int64_t count, const Level& level) const;
 
-  std::uint8_t* panel_of(int64_t row) const {
-    return static_cast<std::uint8_t*>(panels_.get()) + row / kPanel * panel_bytes(columns());
-  }
+  // The narrowest first, and the last has 8 bits.
+  const std::vector<Level>& levels() const { return levels_; }
   // How many codes a row has.
   int64_t columns() const { return basis_ ? basis_->directions.rows().count : width_; }
 
@@ -48,15 +50,14 @@ class PanelSketch final : public Sketch {
   struct Coded;
 
   void extend(Rows rows, std::span<const int32_t> changed);
-  void reserve(int64_t rows);
   template <class Source, class Sink>
   void encode_each(int64_t count, CodeLimits limits, Source source, Sink sink) const;
   void encode_rows(Rows rows, std::span<const int32_t> which);
 
   const Kernels* kernels_;
   int threads_;
-  Buffer panels_;
-  int64_t width_ = 0, count_ = 0, capacity_ = 0;
+  std::vector<Level> levels_;
+  int64_t width_ = 0, count_ = 0;
   std::vector<float> centre_;
   float centre_square_ = 0;
   std::optional<Basis> basis_;

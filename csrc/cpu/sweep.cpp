@@ -20,7 +20,27 @@ Candidates moved(const Candidates& list, const Buffer& to, int64_t place, int64_
 
 }  // namespace
 
-Sweep::Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> bias,
+void score_rows(const Kernels& kernels, const Scan& scan, int64_t query,
+                std::span<const int32_t> rows, float* keys) {
+  kernels.gather(scan.form, scan.queries.slice(query, 1).data, scan.rows, rows.data(),
+                 std::ssize(rows), keys);
+  const float bias = scan.form == Scan::kProduct ? scan.query_bias[query] : 0;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const float row_bias = scan.row_bias.empty() ? 0 : scan.row_bias[rows[i]];
+    keys[i] = key_of(scan.form, keys[i], bias + row_bias);
+  }
+}
+
+bool read_allowed(const Scan& scan, int64_t begin, int64_t end, std::uint16_t* to) {
+  const int64_t count = end - begin, panels = round_up(count, kPanel) / kPanel;
+  std::fill_n(to, panels, 0xFFFF);
+  static_assert(std::endian::native == std::endian::little);
+  if (!scan.allowed.empty()) std::memcpy(to, &scan.allowed[begin / 8], round_up(count, 8) / 8);
+  if (count % kPanel) to[panels - 1] &= (1u << count % kPanel) - 1;
+  return std::any_of(to, to + panels, [](std::uint16_t flags) { return flags != 0; });
+}
+
+Sweep::Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> limits,
              int64_t held, float admit)
     : stripe(std::clamp(round_up(kStripeBytes / sketch_of(scan).columns(), 64), int64_t{64},
                         kMostRows)),
@@ -28,7 +48,8 @@ Sweep::Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<co
       kernels_(kernels),
       scan_(scan),
       piece_(piece),
-      bias_(bias) {
+      limits_(limits) {
+  std::ranges::fill(stripe_limits_, -INFINITY);
   const int64_t capacity = std::min(held + stripe, piece.end - piece.begin) + 1;
   buffers_.assign(piece.queries,
                   allocate_host(piece.queries * capacity * kCandidateBytes, "the candidates"));
@@ -39,16 +60,14 @@ Sweep::Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<co
 
 // Reads the stripe's flags and biases and makes room in the lists, unless no row is allowed.
 bool Sweep::start(int64_t begin, int64_t end, int64_t first, int64_t last) {
-  unsigned any = 0;
-  for (int64_t row = begin; row < end; row += kPanel) {
-    unsigned bits = (1u << std::min(kPanel, end - row)) - 1;
-    if (!scan_.allowed.empty()) {
-      bits &= scan_.allowed[row / 8] | (row + 8 < end ? scan_.allowed[row / 8 + 1] << 8 : 0);
-    }
-    any |= allowed_[(row - begin) / kPanel] = static_cast<std::uint16_t>(bits);
+  if (!read_allowed(scan_, begin, end, allowed_)) return false;
+  if (!scan_.row_bias.empty()) std::copy_n(&scan_.row_bias[begin], end - begin, stripe_bias_);
+  if (!limits_.empty()) {
+    const int64_t from = std::min(begin, std::ssize(limits_)),
+                  to = std::min(end, std::ssize(limits_));
+    std::fill(std::copy(limits_.begin() + from, limits_.begin() + to, stripe_limits_),
+              stripe_limits_ + (end - begin), -INFINITY);
   }
-  if (!any) return false;
-  if (!bias_.empty()) std::copy(bias_.begin() + begin, bias_.begin() + end, stripe_bias_);
   for (int64_t i = first; i < last; ++i) {
     const int64_t needed = lists[i].count + end - begin + 1;
     if (needed <= lists[i].upper - lists[i].lower) continue;
@@ -62,14 +81,14 @@ bool Sweep::start(int64_t begin, int64_t end, int64_t first, int64_t last) {
 void Sweep::bound(int64_t begin, int64_t end, int64_t first, int64_t last) {
   if (!start(begin, end, first, last)) return;
   const PanelSketch& sketch = sketch_of(scan_);
-  if (codes_.terms.empty()) codes_ = sketch.encode(scan_, piece_.query, piece_.queries);
+  const Level& level = sketch.levels().back();
+  if (codes_.terms.empty()) codes_ = sketch.encode(scan_, piece_.query, piece_.queries, level);
   for (int64_t i = first; i < last; i += kernels_.tile) {
     kernels_.bound({static_cast<int>(std::min<int64_t>(kernels_.tile, piece_.queries - i)),
                     codes_.codes.data() + i * codes_.bytes_per_query, codes_.terms.data() + i,
-                    lists.data() + i, sketch.panel_of(begin),
-                    round_up(end - begin, kPanel) / kPanel, sketch.columns(), begin,
-                    scan_.form == Scan::kProduct ? stripe_bias_ : nullptr, allowed_, nullptr,
-                    sketch.slack()});
+                    lists.data() + i, level.panel_of(begin), round_up(end - begin, kPanel) / kPanel,
+                    sketch.columns(), begin, scan_.form == Scan::kProduct ? stripe_bias_ : nullptr,
+                    allowed_, stripe_limits_, sketch.slack()});
   }
 }
 
@@ -88,11 +107,11 @@ void Sweep::score(int64_t begin, int64_t end) {
     int32_t admitted = 0;
     for (int64_t j = 0; j < count; ++j) {
       keys[j] = key_of(form, keys[j], bias + stripe_bias_[j]);
-      admitted += keys[j] <= admit;
+      admitted += keys[j] <= std::max(admit, stripe_limits_[j]);
     }
     int64_t held = list.count;
     for (std::size_t j = 0; admitted; ++j) {
-      const bool near = keys[j] <= admit;
+      const bool near = keys[j] <= std::max(admit, stripe_limits_[j]);
       admitted -= near;
       list.lower[held] = keys[j];
       list.rows[held] = static_cast<int32_t>(begin + j);

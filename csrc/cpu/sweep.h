@@ -18,6 +18,13 @@ inline const PanelSketch& sketch_of(const Scan& scan) {
   return static_cast<const PanelSketch&>(*scan.sketch);
 }
 
+// key_of for one of the scan's queries and each of `rows`.
+void score_rows(const Kernels& kernels, const Scan& scan, int64_t query,
+                std::span<const int32_t> rows, float* keys);
+
+// Writes the flags of rows [begin, end), a panel to a word, and returns whether any is set.
+bool read_allowed(const Scan& scan, int64_t begin, int64_t end, std::uint16_t* to);
+
 // A block of queries against a range of rows: one thread's task.
 struct Piece {
   int64_t query, queries, begin, end;
@@ -27,9 +34,9 @@ class Sweep {
  public:
   static constexpr int64_t kMostRows = 512;
 
-  // `bias` replaces the scan's row bias in the bounds. Lists start with room for `held` candidates
-  // and a stripe more, and grow.
-  Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> bias,
+  // The rows that have `limits` are also admitted up to those. Lists start with room for `held`
+  // candidates and a stripe more, and grow.
+  Sweep(const Kernels& kernels, const Scan& scan, Piece piece, std::span<const float> limits,
         int64_t held, float admit);
 
   // Both take at most `stripe` rows, from the start of a panel. `bound` reads the sketch, for the
@@ -46,12 +53,12 @@ class Sweep {
   const Kernels& kernels_;
   const Scan& scan_;
   const Piece piece_;
-  const std::span<const float> bias_;
+  const std::span<const float> limits_;
   std::vector<Buffer> buffers_;  // of each list
   QueryCodes codes_;
   Buffer sums_;
   std::uint16_t allowed_[kMostRows / kPanel];
-  float stripe_bias_[kMostRows] = {};
+  float stripe_bias_[kMostRows] = {}, stripe_limits_[kMostRows];
 };
 
 }  // namespace reidsdk::cpu

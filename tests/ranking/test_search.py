@@ -1,5 +1,7 @@
 """The pruned scan equals brute force, bit for bit, at every instruction level."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -142,6 +144,53 @@ def test_rows_and_queries_outside_the_fitted_basis_are_still_found(where, metric
     queries = np.vstack([outside[:20] + 0.5 * isotropic(rng, 20, 400), vectors[:5], -vectors[:5]])
     for k in (1, 20):
         assert_top_k(index.search(queries, k), index.distances(queries), k)
+
+
+@cache
+def large_table(dimension):
+    """Past the size at which the sketch gets its narrow levels, with some rows of every kind."""
+    rng = np.random.default_rng(9)
+    vectors = rng.standard_normal((2**24 // dimension + 77, dimension), np.float32)
+    for i, kind in enumerate(KINDS):
+        if kind not in (mixed_scales, far_from_the_origin, one_huge_component):
+            vectors[i::400] = kind(rng, len(vectors[i::400]), dimension)
+    vectors[20::400, 3] *= 30
+    # Their cosines with row 399 are so close that a bound that errs at all would lose some.
+    vectors[398::400] = vectors[399] + 0.3 * vectors[398::400]
+    return vectors
+
+
+def assert_each_alone_equals_brute_force(index, queries):
+    rng, distances = np.random.default_rng(10), index.distances(queries)
+    masks = [None, rng.random(index.rows) < 0.3, np.arange(index.rows) > index.rows - 300]
+    for query, row in zip(queries, distances, strict=True):
+        for k, allow in zip((1, 10, 40, 5, 150, 7), masks * 2, strict=True):
+            assert_top_k(index.search(query, k, allow=allow), row[None], k, allow)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_one_query_through_the_narrow_levels_equals_brute_force(where, metric):
+    vectors = large_table(208)
+    index = Index(vectors[:-70], metric, where, threads=2)
+    index.add(vectors[-70:])
+    index.remove([398, 800])
+    assert_each_alone_equals_brute_force(index, vectors[[399, *range(11), 20, -1]])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_one_query_through_a_basis_and_a_narrow_level_equals_brute_force(device, metric):
+    vectors = large_table(256) * np.geomspace(1, 0.1, 256, dtype=np.float32)
+    assert_each_alone_equals_brute_force(Index(vectors, metric, device), vectors[[399, 0, 3, 50]])
+
+
+def test_groups_of_one_query_in_a_large_table(device):
+    vectors = large_table(208)
+    index = Index(vectors, device=device)
+    for groups in (np.arange(len(vectors)) % 400, np.arange(len(vectors)) % 3):
+        order = np.argsort(index.distances(vectors[399])[0], kind="stable")
+        firsts = order[np.sort(np.unique(groups[order], return_index=True)[1])][:5]
+        found = index.search(vectors[399], 5, groups=groups).indices[0]
+        np.testing.assert_array_equal(found[found >= 0], firsts)
 
 
 def test_wide_rows_carry_their_sums_across_column_blocks(where):

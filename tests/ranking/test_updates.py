@@ -64,6 +64,32 @@ def test_any_adds_and_removes_equal_a_fresh_index(device, rerank, seed, distinct
     assert_equals_fresh(index, vectors, live, rerank)
 
 
+@pytest.mark.parametrize("distinct", [7, 3000])
+def test_a_graph_of_many_blocks_holds_each_rows_nearest(device, distinct):
+    vectors = people_vectors(np.random.default_rng(2), 300, 10, 40)[0][np.arange(3000) % distinct]
+    index = Index(vectors, device=device, threads=3)
+    index.prepare(END(3, 8, 2))
+    distances = index.distances(vectors)
+    np.fill_diagonal(distances, np.inf)
+    np.testing.assert_array_equal(index.graph(), np.argsort(distances, kind="stable")[:, :8])
+
+
+@pytest.mark.parametrize("rerank", [RERANKS[2], KReciprocal(6, 3)], ids=str)
+def test_changes_go_on_during_a_build_and_are_all_taken_in(rerank):
+    vectors = np.random.default_rng(3).standard_normal((30_000, 20), np.float32)
+    index, live = Index(vectors[:25_000], threads=1), np.ones(len(vectors), bool)
+    partial = set()
+    with ThreadPoolExecutor(1) as pool:
+        build = pool.submit(index.prepare, rerank)
+        while not build.done() and index.rows < len(vectors):
+            if 0 < (joined := len(index.graph())) < 25_000:
+                partial.add(joined)
+                live[index.add(vectors[index.rows])[0] - 25_000] = False
+                index.remove(index.rows - 25_001)
+    assert len(partial) > 2
+    assert_equals_fresh(index, vectors[: index.rows], live[: index.rows], rerank)
+
+
 def test_a_refused_change_leaves_the_index_as_it_was(device):
     index = Index(VECTORS[:50], device=device)
     with pytest.raises(InputError, match="row 70"):
@@ -139,7 +165,7 @@ def run_python(code):
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
-def test_a_long_build_neither_blocks_searches_nor_interrupts_nor_the_exit():
+def test_a_long_build_neither_blocks_searches_nor_adds_nor_interrupts_nor_the_exit():
     printed = run_python("""
 index, end = reidsdk.Index(vectors, threads=1), reidsdk.END(3, 8, 2)
 builder = threading.Thread(target=index.prepare, args=[end], daemon=True)
@@ -147,7 +173,7 @@ builder.start()
 searches = (index.search(vectors[0]) for _ in iter(int, 1))
 threading.Thread(target=all, args=[searches], daemon=True).start()
 time.sleep(0.2)
-print(index.search(vectors[5], 1).indices[0, 0])
+print(index.search(vectors[5], 1).indices[0, 0], *index.add(vectors[0]))
 for handler in (signal.default_int_handler, lambda *_: index.search(vectors[0])):
     signal.signal(signal.SIGALRM, handler)
     signal.setitimer(signal.ITIMER_REAL, 0.1)
@@ -157,7 +183,7 @@ for handler in (signal.default_int_handler, lambda *_: index.search(vectors[0]))
         print(type(error).__name__)
 print(builder.is_alive())
 """)
-    assert printed.split() == ["5", "KeyboardInterrupt", "InputError", "True"]
+    assert printed.split() == ["5", "400000", "KeyboardInterrupt", "InputError", "True"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
