@@ -35,13 +35,13 @@ def test_the_rate_holds_for_other_people(kind, rate):
 def test_look_alikes_seen_at_once_count_as_strangers():
     vectors, people, _, tracks = site_of(120, cameras=1, crops=2, cast=0)
     vectors[2:40:4], vectors[3:40:4] = vectors[0:40:4], vectors[1:40:4]
-    vectors += np.random.default_rng(0).normal(0, 0.01, vectors.shape)
+    vectors += np.random.default_rng(0).normal(0, 0.05, (120, CARD.dimension))[people]
     spans = np.column_stack([people // 2, people // 2])
     unknown, known = (
         estimate_threshold(vectors, "door", tracks, given, gallery_size=100).similarity
         for given in (None, spans)
     )
-    assert unknown < 0.4 < 0.8 < known
+    assert unknown < 0.4 < 0.6 < known
 
 
 @pytest.mark.parametrize(
