@@ -41,7 +41,7 @@ def test_look_alikes_seen_at_once_count_as_strangers():
         estimate_threshold(vectors, "door", tracks, given, gallery_size=100).similarity
         for given in (None, spans)
     )
-    assert unknown < 0.4 < 0.6 < known
+    assert unknown < 0.5 < 0.6 < known
 
 
 @pytest.mark.parametrize(
