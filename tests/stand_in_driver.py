@@ -1,4 +1,6 @@
-"""A stand-in for `cuda.bindings.driver` that keeps state and is strict about its rules.
+"""A stand-in for NVIDIA's driver that keeps state and is strict about its rules.
+
+`Driver` plays `cuda.bindings.driver`, and `CLibrary` the same driver as ctypes sees it.
 
 Queued work runs only when something waits for it, so a missing wait reads stale bytes. With
 `eager`, every stream runs as far as it can, newest first, so a missing order overwrites them.
@@ -6,21 +8,107 @@ Queued work runs only when something waits for it, so a missing wait reads stale
 
 import enum
 import itertools
+import sys
 import threading
 from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
 
+import reidsdk.driver
+from reidsdk import _core
+
 
 class CUresult(enum.IntEnum):
     CUDA_SUCCESS = 0
     CUDA_ERROR_OUT_OF_MEMORY = 2
+    CUDA_ERROR_STUB_LIBRARY = 34
     CUDA_ERROR_NO_DEVICE = 100
     CUDA_ERROR_LAUNCH_FAILED = 719
+    CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803
 
 
 OK = CUresult.CUDA_SUCCESS
+_TEXTS = {each: (each.name.encode(), f"the reason for {each:d}".encode()) for each in CUresult}
+
+
+def install(monkeypatch):
+    """Makes a new stand-in the machine's driver and the CUDA core's frames, and returns it."""
+    driver = Driver()
+    library = CLibrary(driver)
+
+    def load():
+        if driver.missing:
+            raise OSError("libcuda.so.1: cannot open shared object file")
+        return library
+
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
+    monkeypatch.setattr(reidsdk.driver, "_library", load)
+    files = SimpleNamespace(glob=lambda pattern: driver.device_files)
+    monkeypatch.setattr(reidsdk.driver, "_DEVICE_FILES", files)
+    monkeypatch.setattr(_core, "CudaFrame", lambda *arguments: Frame(driver, *arguments))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return driver
+
+
+class Resident:
+    """A NumPy array, as if on a GPU. Like PyTorch's, it exports only while that GPU is current."""
+
+    def __init__(self, driver, array, gpu):
+        self._driver, self._array, self._gpu, self.shape = driver, array, gpu, array.shape
+
+    def __dlpack_device__(self):
+        return 2, self._gpu
+
+    def __dlpack__(self, stream=None, max_version=None):
+        if self._driver.selected() != self._gpu:
+            raise BufferError("Can't export tensors on a different CUDA device index")
+        return self._array.__dlpack__()
+
+
+class Frame:
+    """The core's CudaFrame. Its crops are cut only when their stream is waited for."""
+
+    def __init__(self, driver, frame, gpu, stream):
+        if not isinstance(frame, np.ndarray):
+            capsule = frame.__dlpack__(stream=stream or 1)
+            host = {"__dlpack__": lambda *_, **__: capsule, "__dlpack_device__": lambda _: (1, 0)}
+            frame = np.from_dlpack(type("OnHost", (), host)())
+        self._driver, self._frame, self._gpu, self._stream = driver, frame, gpu, stream
+        self.height, self.width, _ = frame.shape
+        driver.history.append(("frame", gpu))
+
+    def crop_to_host(self, boxes, height, width, bgr):
+        frame = self._frame[..., ::-1] if bgr else self._frame
+        return _core.crop_boxes(frame, boxes, height, width)[0]
+
+    def crop(self, boxes, height, width, bgr, out):
+        crops = Frame.crop_to_host(self, boxes, height, width, bgr).ravel()
+        memory = self._driver.live[out][2][: crops.size]
+        if self._stream:
+            self._driver.queue(self._stream, "crop", lambda: np.copyto(memory, crops))
+        else:
+            self._driver.default_streams[self._gpu].append(lambda: np.copyto(memory, crops))
+
+
+class CLibrary:
+    """libcuda. A function returns its status, and gives its value through a pointer."""
+
+    def __init__(self, driver):
+        self._driver = driver
+
+    def __getattr__(self, name):
+        function = getattr(self._driver, name.removesuffix("_v2"))
+
+        def call(*arguments):
+            pointers = [each for each in arguments if hasattr(each, "contents")]
+            plain = [each for each in arguments if not hasattr(each, "contents")]
+            status, *values = function(*(getattr(each, "value", each) or 0 for each in plain))
+            for pointer, value in zip(pointers, values, strict=True):
+                pointer[0] = value
+            return int(status)
+
+        return call
 
 
 class Driver:
@@ -33,6 +121,8 @@ class Driver:
 
     def __init__(self):
         self.gpus = [("Alpha", (8, 6)), ("Beta", (9, 0))]
+        self.missing, self.fault, self.version, self.device_files = False, None, 13000, []
+        self.default_streams = [[], []]
         self.eager = False
         self.allocations_left = np.inf
         self.live = {}  # handle or address -> (kind, GPU, object)
@@ -46,6 +136,14 @@ class Driver:
     def contexts(self):
         """The calling thread's stack of GPUs."""
         return self._thread.__dict__.setdefault("stack", [])
+
+    def selected(self):
+        """As cudaGetDevice."""
+        return self.contexts[-1] if self.contexts else 0
+
+    def select(self, gpu):
+        """As cudaSetDevice, which takes the place of the thread's current context."""
+        self.contexts[-1:] = [gpu]
 
     def make(self, kind, value, handle=None):
         assert self.contexts, f"a {kind} was made with no current context"
@@ -76,7 +174,16 @@ class Driver:
             work.popleft()()
 
     def cuInit(self, flags):
-        return (OK if self.gpus else CUresult.CUDA_ERROR_NO_DEVICE,)
+        return (self.fault or (OK if self.gpus else CUresult.CUDA_ERROR_NO_DEVICE),)
+
+    def cuDriverGetVersion(self):
+        return OK, self.version
+
+    def cuGetErrorName(self, status):
+        return OK, _TEXTS[status][0]
+
+    def cuGetErrorString(self, status):
+        return OK, _TEXTS[status][1]
 
     def cuDeviceGetCount(self):
         return OK, len(self.gpus)

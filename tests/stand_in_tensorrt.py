@@ -13,21 +13,21 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
+import stand_in_driver
 from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
-from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
-from stand_in_driver import Driver
 
 RTX_ONLY = {"ComputeCapability", "num_compute_capabilities", "set_compute_capability"}
+RTX_ONLY |= {"IRuntimeCache", "IRuntimeConfig", "create_runtime_config"}
 
 
 def install(monkeypatch, name="tensorrt", version="10.16.1.11"):
     """Makes the stand-ins the only driver and TensorRT; returns their state and switches."""
-    driver = Driver()
+    driver = stand_in_driver.install(monkeypatch)
     state = SimpleNamespace(driver=driver, refuse=set(), built=[], started=0, spoil=None)
+    state.compiled = 0
     state.trt = module(state, name, version)
     for each in ("tensorrt", "tensorrt_rtx"):
         monkeypatch.setitem(sys.modules, each, state.trt if each == name else None)
-    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
     return state
 
 
@@ -38,6 +38,11 @@ def module(state, name, version):
         if what in state.refuse:
             logger.log(ILogger.Severity.ERROR, f"{what} was refused")
         return what in state.refuse
+
+    def start(logger):
+        if driver.version < 13000:
+            logger.log(ILogger.Severity.ERROR, "CUDA initialization failure with error: 35")
+            raise TypeError("pybind11::init(): factory function returned nullptr")
 
     def on_gpu(owner, kind):
         """Counts `owner` as live on the current GPU, which must be current when it goes too."""
@@ -64,12 +69,14 @@ def module(state, name, version):
     class NetworkDefinitionCreationFlag(enum.IntEnum):
         STRONGLY_TYPED = 1
 
+    class BuilderFlag(enum.Enum):
+        TF32 = 1
+
     class ComputeCapability(enum.Enum):
         CURRENT = 1
 
     class IOptimizationProfile:
         def set_shape(self, name, smallest, usual, largest):
-            assert name == INPUT_NAME
             self._shapes = [smallest, usual, largest]
 
     class ITimingCache:
@@ -80,6 +87,7 @@ def module(state, name, version):
         __slots__ = (
             "_cache",
             "_current",
+            "_exact",
             "_shapes",
             "num_compute_capabilities",
             "progress_monitor",
@@ -87,6 +95,9 @@ def module(state, name, version):
 
         def add_optimization_profile(self, profile):
             self._shapes = profile._shapes
+
+        def clear_flag(self, flag):
+            self._exact = flag is BuilderFlag.TF32
 
         def create_timing_cache(self, saved):
             cache = ITimingCache()
@@ -116,6 +127,7 @@ def module(state, name, version):
 
     class Builder:
         def __init__(self, logger):
+            start(logger)
             self._logger = logger
 
         def create_network(self, flags):
@@ -141,19 +153,42 @@ def module(state, name, version):
             monitor.phase_finish("Building")
             gpu = driver.contexts[-1] if driver.contexts else None
             state.built.append((gpu, config._shapes, hasattr(config, "_current")))
-            return json.dumps(config._shapes).encode() + b"\n" + network.graph
+            settings = [config._shapes[2], hasattr(config, "_exact")]
+            return json.dumps(settings).encode() + b"\n" + network.graph
 
     class Runtime:
         def __init__(self, logger):
+            start(logger)
             self._logger, self._handle = logger, on_gpu(self, "runtime")
 
         def deserialize_cuda_engine(self, plan):
             return None if refused("plan", self._logger) else ICudaEngine(self, bytes(plan))
 
+    class IRuntimeCache:
+        def __init__(self):
+            self._kernels, self._handle = set(), on_gpu(self, "kernels")
+
+        def serialize(self):
+            driver.get("kernels", self._handle)
+            return b"kernels " + bytes(sorted(self._kernels))
+
+        def deserialize(self, blob):
+            if whole := blob.startswith(b"kernels "):
+                self._kernels = set(blob.removeprefix(b"kernels "))
+            return whole
+
+    class IRuntimeConfig:
+        def create_runtime_cache(self):
+            return IRuntimeCache()
+
+        def set_runtime_cache(self, cache):
+            self._cache = weakref.proxy(cache)
+            return True
+
     class ICudaEngine:
         def __init__(self, runtime, plan):
-            shapes, graph = plan.split(b"\n", 1)
-            self._logger, self._largest = runtime._logger, json.loads(shapes)[2]
+            settings, graph = plan.split(b"\n", 1)
+            self._logger, (self._largest, self._exact) = runtime._logger, json.loads(settings)
             self._needs = [runtime._handle, on_gpu(self, "engine")]
             self._session = onnxruntime.InferenceSession(
                 graph, session_options(1), ["CPUExecutionProvider"]
@@ -162,40 +197,60 @@ def module(state, name, version):
         def __del__(self):
             driver.get("runtime", self._needs[0])
 
-        def create_execution_context(self):
+        def create_runtime_config(self):
+            assert name == "tensorrt_rtx"
+            return IRuntimeConfig()
+
+        def create_execution_context(self, config=None):
             state.started += 1
-            return None if refused("context", self._logger) else IExecutionContext(self)
+            return None if refused("context", self._logger) else IExecutionContext(self, config)
 
     class IExecutionContext:
-        def __init__(self, engine):
+        def __init__(self, engine, config):
             self._engine, self._engine_handle = weakref.proxy(engine), engine._needs[1]
             self._handle, self._addresses = on_gpu(self, "context"), {}
             self._user, self._running = None, []
+            [self._input] = engine._session.get_inputs()
+            self._outputs = [each.name for each in engine._session.get_outputs()]
+            self._config = config and weakref.proxy(config)  # The caller must keep it alive.
+            self._compile(0)
 
         def __del__(self):
             driver.get("engine", self._engine_handle)
 
+        def _compile(self, batch):
+            """TensorRT-RTX compiles kernels as it starts, and better ones for each new shape."""
+            kernels = self._config._cache._kernels if self._config else set()
+            state.compiled += batch not in kernels
+            kernels.add(batch)
+
         def set_input_shape(self, name, shape):
             user = threading.get_ident()
             assert self._user == user or not self._running, "two threads share a context"
-            self._user, self._shape, largest = user, shape, self._engine._largest
-            return name == INPUT_NAME and 0 < shape[0] <= largest[0] and [*shape[1:]] == largest[1:]
+            self._user, self._shape, (most, *sides) = user, shape, self._engine._largest
+            return name == self._input.name and 0 < shape[0] <= most and [*shape[1:]] == sides
 
         def set_tensor_address(self, name, memory):
             self._addresses[name] = driver.get("memory", memory)
-            return name in (INPUT_NAME, OUTPUT_NAME)
+            return name in (self._input.name, *self._outputs)
 
         def execute_async_v3(self, stream_handle):
             driver.get("context", self._handle)
             shape, session, running = self._shape, self._engine._session, self._running
-            crops, vectors = self._addresses[INPUT_NAME], self._addresses[OUTPUT_NAME]
+            source, exact = self._input, self._engine._exact
+            dtype = np.uint8 if source.type == "tensor(uint8)" else np.float32
+            given = self._addresses[source.name].view(dtype)[: np.prod(shape)].reshape(shape)
+            targets = [self._addresses[each].view(np.float32) for each in self._outputs]
             if refused(f"batch of {shape[0]}", self._engine._logger):
                 return False
+            self._compile(shape[0])
 
             def compute():
-                [found] = session.run(None, {INPUT_NAME: crops[: np.prod(shape)].reshape(shape)})
-                found = state.spoil(found) if state.spoil else found
-                vectors.view(np.float32)[: found.size] = found.ravel()
+                results = session.run(None, {source.name: given})
+                for target, found in zip(targets, results, strict=True):
+                    found = found if exact else found.astype(np.float16)  # TF32 keeps as many bits
+                    found = state.spoil(found) if state.spoil else found
+                    target[: found.size] = found.ravel()
                 running.pop()
 
             running.append(shape)

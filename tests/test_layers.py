@@ -21,7 +21,18 @@ LAYERS = [
     {"calibration"},
     {"embedding", "ranking", "datasets"},
     {"models"},
-    {"_core", "threads", "devices", "extras", "files", "folders", "formats", "labels", "progress"},
+    {
+        "_core",
+        "threads",
+        "devices",
+        "driver",
+        "extras",
+        "files",
+        "folders",
+        "formats",
+        "labels",
+        "progress",
+    },
     {"errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -49,7 +60,7 @@ def test_imports_point_one_way():
 def test_only_training_and_export_import_torch():
     users = {module for module in MODULES if {"torch", "timm"} & {n[0] for n in imports(module)}}
     assert {module for module in users if module.parts[0] != "training"} <= {
-        Path("deploy/export.py")
+        Path("deploy/from_torch.py")
     }
 
 

@@ -33,6 +33,10 @@ class DeviceError(ReidError):
     """A device or back end that was asked for is absent, or failed."""
 
 
+class NotInstalledError(DeviceError):
+    """A back end's optional packages are not installed."""
+
+
 class ResourceError(ReidError, MemoryError):
     """A request needs more memory than there is."""
 

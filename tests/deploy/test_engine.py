@@ -56,7 +56,7 @@ def test_the_starter_builds(rtx, tmp_path, precision):
 
 def test_the_paper_preset_builds(rtx, tmp_path):
     pytest.importorskip("timm")
-    from reidsdk.deploy.export import _graph
+    from reidsdk.deploy.from_torch import _graph
     from reidsdk.training import PRESETS, DualPyramidNetwork
 
     network = DualPyramidNetwork(PRESETS["paper"].architecture).eval()

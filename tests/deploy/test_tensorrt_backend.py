@@ -5,7 +5,6 @@ import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,9 +14,16 @@ from reidsdk import Embedder, _core
 from reidsdk.deploy.engine import build_engine
 from reidsdk.errors import DeviceError, ModelError, ResourceError
 from reidsdk.models.engine_file import read_engine
+from stand_in_driver import Resident
 from tiny_model import tiny_model
 
 CROPS = np.random.default_rng(0).integers(0, 256, (37, 32, 16, 3), np.uint8)
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path):
+    monkeypatch.setenv("REIDSDK_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
 
 
 @pytest.fixture
@@ -39,6 +45,11 @@ def cpu(tmp_path):
 def engine(state, cpu, tmp_path):
     build_engine(cpu.path, tmp_path / "site.engine", max_batch=4)
     return tmp_path / "site.engine"
+
+
+def assert_same_as(cpu, embedder):
+    found, expected = (each.embed_crops(CROPS, color="rgb") for each in (embedder, cpu))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def rebuild(engine):
@@ -137,29 +148,13 @@ def test_boxes_are_cropped_where_least_is_sent(
     pixels = np.random.default_rng(1).integers(0, 256, (90, 120, 3), np.uint8)
     boxes = np.array([[10 * n, n, 10 * n + 50, 60 + 5 * n] for n in range(count)], float)
     boxes[5:6] = np.nan
-    made = []
-
-    class CudaFrame:
-        height, width = pixels.shape[:2]
-
-        def __init__(self, frame, gpu, stream):
-            self.pixels, self.stream = getattr(frame, "pixels", frame), stream
-            made.append(gpu)
-
-        def crop(self, boxes, height, width, bgr, out):
-            frame = self.pixels[..., ::-1] if bgr else self.pixels
-            crops = _core.crop_boxes(frame, boxes, height, width)[0].ravel()
-            memory = state.driver.get("memory", out)[: crops.size]
-            state.driver.queue(self.stream, "crop", lambda: np.copyto(memory, crops))
-
-    monkeypatch.setattr(_core, "CudaFrame", CudaFrame, raising=False)
     monkeypatch.setattr(_core, "cuda_built", lambda: core)
-    resident = SimpleNamespace(pixels=pixels, __dlpack_device__=lambda: (2, 0))
+    resident = Resident(state.driver, pixels, 1)  # not the engine's GPU
     found = Embedder(engine).embed_boxes(resident if where == "gpu" else pixels, boxes, "bgr")
     expected = cpu.embed_boxes(pixels, boxes, "bgr")
     np.testing.assert_allclose(found.vectors, expected.vectors, atol=1e-6)
     assert found.valid.tolist() == [n != 5 for n in range(count)]
-    assert len(made) == uploads
+    assert state.driver.history.count(("frame", 0)) == uploads
 
 
 @pytest.mark.parametrize(
@@ -192,6 +187,40 @@ def test_an_engine_for_every_rtx_gpu_loads_on_any(cpu, tmp_path, monkeypatch):
         np.testing.assert_allclose(
             embedder.embed_crops(CROPS, color="rgb"), cpu.embed_crops(CROPS, color="rgb"), atol=1e-6
         )
+
+
+def test_an_old_driver_is_named_with_tensorrts_reason(state, cpu, engine):
+    state.driver.version = 12040
+    for start in (lambda: Embedder(engine), lambda: build_engine(cpu.path, engine)):
+        with pytest.raises(DeviceError, match=r"(?s)driver 580.*tensorrt-cu12.*error: 35"):
+            start()
+
+
+def test_only_an_fp32_engine_does_without_tf32(state, cpu, engine):
+    assert_same_as(cpu, Embedder(engine))
+    build_engine(tiny_model(cpu.path.with_name("half.onnx"), precision="fp16"), engine)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_same_as(cpu, Embedder(engine))
+
+
+def test_tensorrt_rtx_compiles_its_kernels_once(cpu, tmp_path, monkeypatch, home, caplog):
+    state = stand_in_tensorrt.install(monkeypatch, "tensorrt_rtx", "1.7.1")
+    build_engine(cpu.path, tmp_path / "a.engine", max_batch=4)
+
+    def compiled():
+        state.compiled = 0
+        with Embedder(tmp_path / "a.engine") as embedder:
+            assert_same_as(cpu, embedder)
+        assert not state.driver.live
+        return state.compiled
+
+    assert [compiled(), compiled()] == [3, 0]  # at the start, and for batches of 4 and 1
+    [kept] = (home / "kernels").iterdir()
+    assert not kept.stat().st_mode & 0o077
+    kept.write_bytes(b"damaged")
+    assert [compiled(), compiled()] == [3, 0]
+    monkeypatch.setenv("REIDSDK_HOME", str(kept))  # no folder can be made there
+    assert compiled() == 3 and "cannot be kept" in caplog.text
 
 
 def test_what_is_missing_is_named(state, engine, monkeypatch):
@@ -228,12 +257,17 @@ def test_no_changed_byte_reaches_tensorrt(engine):
             read_engine(engine)
 
 
+def test_an_engine_of_format_1_runs(cpu, engine):
+    engine.write_bytes(engine.read_bytes().replace(b"REIDSDK\0\2", b"REIDSDK\0\1"))
+    assert_same_as(cpu, Embedder(engine))
+
+
 def test_other_files_are_named_for_what_they_are(state, cpu, engine, tmp_path):
     build_engine(cpu.path, tmp_path / "bare.engine", bare=True)
     with pytest.raises(ModelError, match="bare TensorRT plan"):
         Embedder(tmp_path / "bare.engine")
     with pytest.raises(ModelError, match="No such file"):
         Embedder(tmp_path / "absent.engine")
-    engine.write_bytes(engine.read_bytes().replace(b"REIDSDK\0\1", b"REIDSDK\0\2"))
-    with pytest.raises(ModelError, match=r"format version is 2.*upgrade"):
+    engine.write_bytes(engine.read_bytes().replace(b"REIDSDK\0\2", b"REIDSDK\0\3"))
+    with pytest.raises(ModelError, match=r"format version is 3.*upgrade"):
         Embedder(engine)

@@ -13,6 +13,7 @@ import pytest
 from reidsdk import Embedder
 from reidsdk.deploy.agreement import compare
 from reidsdk.deploy.engine import build_engine
+from reidsdk.embedding.backends import tensorrt_engine
 from reidsdk.embedding.backends.tensorrt_gpu import Gpu, call
 from reidsdk.embedding.backends.tensorrt_library import load_library
 from reidsdk.errors import DeviceError
@@ -73,9 +74,9 @@ def engine(request, cuda, cpu):
             write_engine(path, EngineHeader(cpu.card, anywhere, 8, str(cpu.path)), b"")
             loaded = SimpleNamespace(create_execution_context=lambda: ContextOnTheCpu(cuda, cpu))
             runtime = SimpleNamespace(deserialize_cuda_engine=lambda plan: loaded)
-            trt = SimpleNamespace(Runtime=lambda logger: runtime)
-            library = SimpleNamespace(trt=trt, logger=None, platform=lambda gpu: anywhere)
-            patch.setattr("reidsdk.embedding.backends.tensorrt.load_library", lambda name: library)
+            library = SimpleNamespace(name="tensorrt", start=lambda kind: runtime)
+            library.platform = lambda gpu: anywhere
+            patch.setattr(tensorrt_engine, "load_library", lambda name: library)
         with Embedder(path) as embedder:
             yield embedder
 

@@ -1,10 +1,15 @@
 """`verify` passes a sound machine, and names the stage in which a fault was planted."""
 
+import gc
 import json
+import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
+import stand_in_driver
+import stand_in_onnxruntime
 import stand_in_tensorrt
 from reidsdk import Index, _core
 from reidsdk.cli import main
@@ -12,7 +17,15 @@ from reidsdk.deploy import verify as module
 from reidsdk.deploy.engine import build_engine
 from reidsdk.deploy.verify import verify
 from reidsdk.errors import ModelError
+from stand_in_driver import CUresult
 from tiny_model import tiny_model
+
+ON_GPU = [
+    "resize on cuda core",
+    "network on onnxruntime cuda",
+    "network on tensorrt",
+    "ranking on cuda core",
+]
 
 
 @pytest.fixture
@@ -22,24 +35,18 @@ def model(tmp_path):
 
 @pytest.fixture
 def state(monkeypatch):
-    """A machine with TensorRT and a CUDA core, both played by the CPU, and faults to switch on."""
+    """A machine with a CUDA core and both back ends, played by the CPU, and faults to switch on."""
     state = stand_in_tensorrt.install(monkeypatch)
-    state.fault = None
+    state.fault, state.runtime = None, stand_in_onnxruntime.install(monkeypatch, state.driver)
 
-    class CudaFrame:
-        def __init__(self, frame, gpu, stream):
-            self.frame, self.stream, (self.height, self.width, _) = frame, stream, frame.shape
-
+    class CudaFrame(stand_in_driver.Frame):
         def crop_to_host(self, boxes, height, width, bgr):
-            crops = _core.crop_boxes(self.frame, boxes, height, width)[0]
+            crops = super().crop_to_host(boxes, height, width, bgr)
             crops[-1, -1, -1, -1] ^= state.fault == "resize"
             return crops
 
-        def crop(self, boxes, height, width, bgr, out):
-            crops = _core.crop_boxes(
-                self.frame, boxes + 3 * (state.fault == "boxes"), height, width
-            )
-            state.driver.get("memory", out)[: crops[0].size] = crops[0].ravel()
+        def crop(self, boxes, *others):
+            super().crop(boxes + 3 * (state.fault == "boxes"), *others)
 
     class AnyIndex(Index):
         def __init__(self, vectors, device="cpu"):
@@ -53,22 +60,27 @@ def state(monkeypatch):
             return found
 
     monkeypatch.setattr(_core, "cuda_built", lambda: True)
-    monkeypatch.setattr(_core, "cuda_devices", lambda: ["Alpha"])
-    monkeypatch.setattr(_core, "CudaFrame", CudaFrame)
+    monkeypatch.setattr(_core, "CudaFrame", partial(CudaFrame, state.driver))
     monkeypatch.setattr(module, "Index", AnyIndex)
-    return state
+    yield state
+    gc.collect()
 
 
 def having(status, checks):
-    ours = [each for each in checks if each.on != "onnxruntime cuda"]
-    return [f"{each.stage} on {each.on}" for each in ours if each.status == status]
+    return [f"{each.stage} on {each.on}" for each in checks if each.status == status]
+
+
+def command(capsys, *arguments):
+    with pytest.raises(SystemExit) as ended:
+        main(["verify", *map(str, arguments), "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert result["ok"] == (ended.value.code == 0)
+    return result
 
 
 def test_this_machine_passes(model, capsys):
-    with pytest.raises(SystemExit) as ended:
-        main(["verify", str(model), "--json"])
-    result = json.loads(capsys.readouterr().out)
-    assert ended.value.code == 0 and result["ok"]
+    result = command(capsys, model)
+    assert result["ok"]
     assert [each["status"] for each in result["checks"] if "cpu" in each["on"]] == ["ok"] * 3
 
 
@@ -77,6 +89,8 @@ def test_a_model_is_also_checked_as_an_engine(state, model):
         "resize on cpu core",
         "resize on cuda core",
         "network on onnxruntime cpu",
+        "network on onnxruntime cuda",
+        "boxes on onnxruntime cuda",
         "network on tensorrt",
         "boxes on tensorrt",
         "ranking on cpu core",
@@ -95,13 +109,62 @@ def test_only_the_faulty_stage_is_named(state, model, wrong):
     assert having("differs", verify(model)) == [wrong]
 
 
-def test_an_engine_that_cannot_run_fails_the_command(state, model, tmp_path, capsys):
+@pytest.mark.parametrize(
+    "machine", [{"missing": True}, {"gpus": []}, {"fault": CUresult.CUDA_ERROR_STUB_LIBRARY}]
+)
+def test_no_gpu_is_skipped_unless_one_was_asked_for(state, model, tmp_path, machine):
     build_engine(model, tmp_path / "a.engine")
-    state.driver.gpus = []
-    with pytest.raises(SystemExit, match=r"wrong: network on tensorrt$"):
-        main(["verify", str(tmp_path / "a.engine")])
-    assert "no NVIDIA GPU" in capsys.readouterr().out
-    assert having("skipped", verify(model)) == ["network on tensorrt"]
+    vars(state.driver).update(machine)
+    assert having("skipped", verify(model)) == ON_GPU
+    assert having("failed", verify(model, gpu=0)) == ON_GPU
+    assert having("failed", verify(tmp_path / "a.engine")) == ON_GPU
+
+
+def test_a_gpu_that_is_hidden_on_purpose_is_skipped(state, model, monkeypatch):
+    state.driver.gpus, state.driver.device_files = [], ["nvidia0"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert having("skipped", verify(model)) == ON_GPU
+
+
+@pytest.mark.parametrize(
+    ("machine", "reason"),
+    [
+        ({"fault": CUresult.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH}, "MISMATCH: the reason for 803"),
+        ({"gpus": [], "device_files": ["nvidia0"]}, "NO_DEVICE"),
+        ({"missing": True, "device_files": ["nvidia0"]}, "libcuda.so.1"),
+        ({"version": 12040}, "580"),
+    ],
+)
+def test_a_broken_gpu_fails_the_command_with_the_reason(state, model, capsys, machine, reason):
+    vars(state.driver).update(machine)
+    result = command(capsys, model)
+    assert not result["ok"] and "skipped" not in [each["status"] for each in result["checks"]]
+    failed = {each["on"]: each["detail"] for each in result["checks"] if each["status"] == "failed"}
+    assert reason in failed["onnxruntime cuda"] and reason in failed["tensorrt"]
+
+
+def test_a_back_end_that_does_not_start_fails(state, model):
+    state.runtime.provider = stand_in_onnxruntime.CPU
+    assert having("failed", verify(model)) == ["network on onnxruntime cuda"]
+    assert having("failed", verify(model, gpu=2)) == ON_GPU
+
+
+def test_one_back_end_may_be_left_uninstalled_but_not_both(state, model, tmp_path, monkeypatch):
+    build_engine(model, tmp_path / "a.engine")
+    runtime = stand_in_onnxruntime.onnxruntime
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "tensorrt", None)
+        assert having("skipped", verify(model)) == ["network on tensorrt"]
+        assert having("failed", verify(tmp_path / "a.engine")) == ["network on tensorrt"]
+    monkeypatch.setattr(runtime, "get_available_providers", lambda: [stand_in_onnxruntime.CPU])
+    assert having("skipped", verify(model)) == ["network on onnxruntime cuda"]
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    assert having("failed", verify(model)) == ON_GPU[1:3]
+
+
+def test_an_engine_lowered_at_its_build_is_checked_against_fp32(state, model, tmp_path):
+    build_engine(model, tmp_path / "a.engine", precision="fp16")
+    assert len(having("ok", verify(tmp_path / "a.engine"))) == 9
 
 
 def test_an_engine_is_checked_against_its_own_model_alone(state, model, tmp_path):
@@ -120,4 +183,4 @@ def test_an_engine_is_checked_against_its_own_model_alone(state, model, tmp_path
 def test_one_picture_is_enough(state, model, tmp_path):
     picture = module.choose_pictures(None, 1, 1)[0]
     (tmp_path / picture.name).write_bytes(picture.read_bytes())
-    assert len(having("ok", verify(model, tmp_path))) == 7
+    assert len(having("ok", verify(model, tmp_path))) == 9

@@ -9,11 +9,13 @@ import torch
 from safetensors.torch import save_file
 
 from reidsdk import Embedder, Mahalanobis
+from reidsdk.calibration.cards import store_threshold
 from reidsdk.cli import main
-from reidsdk.deploy import export as exporting
+from reidsdk.deploy import from_torch as exporting
 from reidsdk.deploy.export import export
 from reidsdk.errors import DatasetError, ModelError
 from reidsdk.folders import find_images
+from reidsdk.models.card import Threshold
 from reidsdk.models.onnx_file import read_card
 from reidsdk.training import Checkpoint, checkpoint
 from reidsdk.training.checkpoint import weights_of
@@ -46,6 +48,14 @@ def test_the_graph_suits_tensorrt_and_names_no_local_path(model, people):
 def test_an_exported_model_gives_its_weights_back(model, run):
     wanted, found = (weights_of(Checkpoint.load(each).network) for each in (run, model))
     assert all(torch.equal(found[name], wanted[name]) for name in wanted)
+
+
+def test_exporting_the_same_weights_again_keeps_the_thresholds(run, model, tmp_path):
+    first, second = shutil.copy(model, tmp_path / "a.onnx"), tmp_path / "b.onnx"
+    store_threshold(first, fitted := Threshold(0.7, 0.01, 10, 0.9))
+    export(run, first, metric=False)
+    export(first, second, metric=False, compact=True)
+    assert read_card(first).thresholds == read_card(second).thresholds == (fitted,)
 
 
 def test_compact_halves_the_file_and_keeps_the_fingerprint(model, run, people, tmp_path):
@@ -109,7 +119,7 @@ def test_a_damaged_or_foreign_checkpoint_is_named(run, model, tmp_path, monkeypa
     shutil.copy(run / "resume.safetensors", tmp_path / "resume")
     found = Checkpoint.load(run)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "FORMAT_VERSION", 2)
+        patch.setattr(checkpoint, "FORMAT_VERSION", 99)
         found.save(tmp_path / "newer")
     found.network.heads.weight.data[0, 0, 0] = torch.nan
     found.save(tmp_path / "nan")
@@ -121,7 +131,7 @@ def test_a_damaged_or_foreign_checkpoint_is_named(run, model, tmp_path, monkeypa
         "pickled": "not a whole",
         "foreign": ".* did not write it",
         "resume": "it only resumes",
-        "newer": "its format version is 2",
+        "newer": "its format version is 99",
         "nan": "heads.weight holds NaN",
     }.items():
         with pytest.raises(ModelError, match=f"{name}: {message}"):

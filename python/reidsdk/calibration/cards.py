@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from reidsdk.calibration.thresholds import check_rate, check_size, check_useful
@@ -59,6 +60,16 @@ def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | 
     if target.exists() and _kind(target) != _kind(source):
         raise InputError(f"{target} exists, and is not a copy of {source}; give another --output")
     return target
+
+
+def inheriting(card: ModelCard, path: str | os.PathLike[str]) -> ModelCard:
+    """`card` with the thresholds of the model or engine at `path`, if that has the same weights."""
+    try:
+        earlier = read_card(path, check=False)
+    except ModelError:
+        return card
+    same = earlier.fingerprint == card.fingerprint
+    return reduce(_with, earlier.thresholds if same else (), card)
 
 
 def _kind(path: Path) -> tuple[bool, str, str] | None:

@@ -11,15 +11,19 @@ from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 
 def command(
     model: Annotated[
-        Path | None, typer.Argument(help="An .onnx model; by default, the starter model.")
-    ] = None,
+        str, typer.Argument(help="An .onnx model or detector, or its name.")
+    ] = "starter",
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="By default, NAME.engine or NAME.plan in this folder."),
     ] = None,
+    precision: Annotated[
+        str | None, typer.Option(help="fp16 lowers an FP32 model.", show_default="the model's own")
+    ] = None,
     max_batch: Annotated[
-        int, typer.Option(help="The most crops run at once. Larger calls are split.")
-    ] = 64,
+        int | None,
+        typer.Option(help="The most crops run at once. Larger calls are split.", show_default="64"),
+    ] = None,
     usual_batch: Annotated[
         int | None, typer.Option(help="The batch to tune for; by default, the largest.")
     ] = None,
@@ -31,20 +35,19 @@ def command(
         typer.Option(help="A file that keeps kernel timings, to speed up later builds."),
     ] = None,
     bare: Annotated[
-        bool, typer.Option("--bare", help="Write only TensorRT's plan, for Triton or DeepStream.")
+        bool, typer.Option("--bare", help="Write only TensorRT's plan, with no model card.")
     ] = False,
     json: JsonFlag = False,
 ) -> None:
-    """Build a TensorRT engine from a model, at the model's own precision."""
+    """Build a TensorRT engine from an embedder's or a detector's model."""
     from reidsdk.deploy.engine import build_engine
-    from reidsdk.models.named import locate
 
-    model = locate(model)
-    output = output or Path(model.stem + (".plan" if bare else ".engine"))
+    output = output or Path(Path(model).stem + (".plan" if bare else ".engine"))
     with progress_bar("Building") as progress:
         header = build_engine(
             model,
             output,
+            precision=precision,
             max_batch=max_batch,
             usual_batch=usual_batch,
             gpu=gpu,
@@ -52,7 +55,7 @@ def command(
             bare=bare,
             progress=progress,
         )
-    card = header.card
+    card, max_batch = header.card, header.max_batch
     if json:
         built = {"max_batch": max_batch, "built_for": asdict(header.built_for)}
         print_json({"path": output, **built, "card": card.summary()})

@@ -13,7 +13,7 @@ from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
 
 def command(
     path: Annotated[
-        Path | None,
+        str | None,
         typer.Argument(metavar="[MODEL_OR_ENGINE]", help="By default, the starter model."),
     ] = None,
     folder: Annotated[
@@ -22,19 +22,18 @@ def command(
     model: Annotated[
         Path | None, typer.Option(help="The model that the engine was built from, if it has moved.")
     ] = None,
-    gpu: Annotated[int, typer.Option(min=0, help="The GPU's number.")] = 0,
+    gpu: Annotated[
+        int | None,
+        typer.Option(min=0, help="A GPU that must be there.", show_default="the first, if any"),
+    ] = None,
     json: JsonFlag = False,
 ) -> None:
     """Check each back end and core on this machine against the CPU, from pixels to ranking."""
     from reidsdk.deploy.verify import verify
-    from reidsdk.models.named import locate
 
-    checked = locate(path)
     checks = []
     unreadable: dict[Path, str] = {}
-    for check in verify(
-        checked, folder, model=model, gpu=gpu, on_unreadable=unreadable.__setitem__
-    ):
+    for check in verify(path, folder, model=model, gpu=gpu, on_unreadable=unreadable.__setitem__):
         checks.append(check)
         if not json:
             print(f"{check.stage:<8} {check.on:<17} {check.status:<8} {check.detail}", flush=True)
@@ -46,5 +45,5 @@ def command(
     if wrong:
         sys.exit(f"error: these stages are wrong: {', '.join(wrong)}")
     if not json:
-        print(f"{len(checks) - skipped} checks agree; {skipped} could not run on this machine.")
+        print(f"{len(checks) - skipped} checks agree; {skipped} were skipped.")
     exit_if_unreadable(unreadable)

@@ -1,157 +1,154 @@
-"""From a trained network to the one-file ONNX model, checked against PyTorch."""
+"""Writes a model for deployment: one ONNX file, or the folder that DeepStream or Triton loads."""
 
-import copy
-import io
-import json
 import os
-import warnings
-from dataclasses import dataclass, replace
+import shutil
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-import numpy as np
-import onnx
-import torch
-
-from reidsdk.datasets import SAMPLES, Crop, Dataset, audit, read_dataset
-from reidsdk.deploy.agreement import Agreement, compare
-from reidsdk.embedding import Embedder
-from reidsdk.embedding.images import load_crops, read_image
-from reidsdk.errors import DatasetError, ModelError
+from reidsdk.calibration.cards import inheriting
+from reidsdk.deploy.agreement import Agreement
+from reidsdk.deploy.crops import OnUnreadable
+from reidsdk.deploy.precision import DEFAULT_MAX_LOSS, check_request, convert
+from reidsdk.errors import InputError
+from reidsdk.extras import require
 from reidsdk.files import replacing
-from reidsdk.folders import find_images
-from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
-from reidsdk.models.onnx_package import with_card
+from reidsdk.models.card import ModelCard
+from reidsdk.models.engine_file import is_engine
+from reidsdk.models.named import locate
+from reidsdk.models.onnx_file import read_card, write_card
 from reidsdk.progress import Progress
-from reidsdk.training.checkpoint import METADATA_KEY, Checkpoint, Provenance, describe
-from reidsdk.training.network import DualPyramidNetwork
-from reidsdk.training.pictures import embed
-from reidsdk.training.processes import choose_device
-from reidsdk.training.sources import trained_part
-from reidsdk.training.tuning import fit_metric
 
-OPSET = 17
-_NEIGHBOURS_KEPT = 0.99
+if TYPE_CHECKING:
+    from reidsdk.training import Checkpoint
+
+Host: TypeAlias = Literal["deepstream", "triton"]
 
 
 @dataclass(frozen=True)
 class Exported:
-    """The model's card, and how closely ONNX Runtime matches PyTorch on real crops."""
+    """The model's card and the files written.
+
+    `checks` compares the model with "PyTorch" if it came from there, and with "FP32" if its
+    precision was lowered.
+    """
 
     card: ModelCard
-    agreement: Agreement
+    files: tuple[Path, ...]
+    checks: dict[str, Agreement]
+
+    @property
+    def agreement(self) -> Agreement | None:
+        """The last check, or None if the model's graph was only copied."""
+        return next(reversed(self.checks.values()), None)
 
 
 def export(
-    checkpoint: Checkpoint | str | os.PathLike[str],
+    checkpoint: "Checkpoint | str | os.PathLike[str]",
     output: str | os.PathLike[str],
     *,
+    host: str | None = None,
+    precision: str = "fp32",
+    target: str | None = None,
+    crops: str | os.PathLike[str] | None = None,
+    max_loss: float = DEFAULT_MAX_LOSS,
     data: str | os.PathLike[str] | None = None,
     metric: bool = True,
     name: str | None = None,
     compact: bool = False,
     device: str | None = None,
     progress: Progress | None = None,
+    on_unreadable: OnUnreadable = None,
 ) -> Exported:
-    """Writes an FP32 model with its card, or nothing if its output differs from PyTorch's.
+    """Writes a model with its card, or nothing if a check of its vectors fails.
 
-    With `metric`, the Mahalanobis metric is fitted on `device` to the training pictures of `data`,
-    by default the data set that was trained on. `compact` stores weights as float16, which halves
-    the file; it still computes in float32. The model can be fine-tuned like a checkpoint.
+    Args:
+        checkpoint: A `Checkpoint`, a run's folder, a checkpoint file, an FP32 model file or a
+            model's name. A model file needs no PyTorch, unless `data`, `compact` or `metric=False`
+            is given.
+        output: The `.onnx` file or, with `host`, the folder. If it already holds a model with the
+            same weights, that model's thresholds are kept.
+        host: "deepstream" or "triton", to write the model and configuration that it loads.
+        precision: "fp32", "fp16" or "int8". It and `target`, `crops`, `max_loss` and
+            `on_unreadable` are as in `reidsdk.deploy.precision.convert`. With `host`, the target
+            is "tensorrt" by default.
+        data: The data set that the Mahalanobis metric is fitted to, by default the one trained on.
+        metric: Whether to fit that metric, which is done on `device`.
+        name: The name in the card of a model that comes from PyTorch, by default the file's.
+        compact: Stores weights as float16, which halves the file. It still computes in float32.
+        progress: Called during the fitting, and from zero again during the conversion.
+
+    Raises:
+        InputError: The options do not fit together.
+        ModelError: The source cannot be read, differs from PyTorch, or loses over `max_loss`.
+        DatasetError: The metric's data set is missing.
     """
-    if not isinstance(checkpoint, Checkpoint):
-        checkpoint = Checkpoint.load(checkpoint)
-    network, provenance = copy.deepcopy(checkpoint.network).eval(), checkpoint.provenance
-    halved = {key: each for key, each in network.named_parameters() if compact and each.ndim > 1}
-    for weight in halved.values():
-        weight.data = weight.data.half().float()
+    output = Path(output)
+    target = target or (host and "tensorrt")
+    check_request(precision, target, crops)
+    source = locate(checkpoint) if isinstance(checkpoint, str | os.PathLike) else checkpoint
+    _check_output(source, output, host, target if precision == "int8" else None)
+    original = source if isinstance(source, Path) and source.suffix.lower() == ".onnx" else None
+    if original and (found := read_card(original).precision) != "fp32":
+        raise InputError(f"{original}: it is {found} already; start from the FP32 model")
 
-    factor = None
-    if metric and (data or provenance.source != ""):
-        crops = _training_crops(data, provenance)
-        factor = fit_metric(network.to(choose_device(device)), crops, progress).factor
-    network.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    checks = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        full = model = original or Path()
+        if not original or data or compact or not metric:
+            require("train", "exporting a network", "torch", "timm", "safetensors", "onnxscript")
+            from reidsdk.deploy.from_torch import write_network
 
-    card = replace(
-        Checkpoint(network, provenance).card(name or Path(output).stem), mahalanobis=factor
-    )
-    model = _graph(network)
-    _store_as_half(model.graph, set(halved))
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(describe(network))})
-    with replacing(output, personal=False) as partial:
-        partial.write_bytes(with_card(model, card).SerializeToString())
-        return Exported(card, _check(network, partial))
+            full = model = Path(scratch, "full.onnx")
+            checks["PyTorch"] = write_network(
+                source,
+                full,
+                name=name or ("reid" if host else output.stem),
+                data=data,
+                metric=metric,
+                compact=compact,
+                device=device,
+                progress=progress,
+            )
+            if original:
+                write_card(full, inheriting(read_card(full), original))
+        if precision != "fp32":
+            model = Path(scratch, "lower.onnx")
+            checks["FP32"] = convert(
+                full,
+                model,
+                precision=precision,
+                target=target,
+                crops=crops,
+                max_loss=max_loss,
+                progress=progress,
+                on_unreadable=on_unreadable,
+            )
+        card = read_card(model)
+        if host:
+            from reidsdk.deploy.hosts import for_deepstream, for_triton
 
-
-def _training_crops(
-    data: str | os.PathLike[str] | None, provenance: Provenance
-) -> tuple[Crop, ...]:
-    source = data or provenance.source
-    if source is None or not (data or Path(source).exists()):
-        place = f"is no longer at {source}" if source else "this file does not name"
-        raise DatasetError(
-            f"the metric is fitted to the training data, which {place}; give --data, or --no-metric"
-        )
-    dataset = read_dataset(source, layout=None if data else provenance.layout, seed=provenance.seed)
-    usable = audit(Dataset(dataset.name, dataset.train), read_image).usable
-    if not usable.train:
-        raise DatasetError(f"{source}: has no training pictures to fit the metric to")
-    return trained_part(usable, provenance.held_out, provenance.seed).train
-
-
-def _graph(network: DualPyramidNetwork) -> onnx.ModelProto:
-    """Batch norms stay apart and weights keep their names, so that training can read them back.
-
-    Every runtime folds the batch norms as it loads.
-    """
-    shape = network.architecture
-    example = torch.zeros(2, shape.height, shape.width, 3, dtype=torch.uint8)
-    written = io.BytesIO()
-    # The tracing exporter is twenty times as fast as the one built on torch.export. Its warnings
-    # say that it is the older one, and that it takes shapes as fixed, which they are.
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network,
-            (example,),
-            written,  # type: ignore[arg-type]
-            input_names=[INPUT_NAME],
-            output_names=[OUTPUT_NAME],
-            dynamic_axes={INPUT_NAME: {0: "batch"}, OUTPUT_NAME: {0: "batch"}},
-            opset_version=OPSET,
-            dynamo=False,
-            do_constant_folding=False,
-            keep_initializers_as_inputs=True,  # or equal weights would be merged under one name
-        )
-    model = onnx.load_model_from_string(written.getvalue())
-    del model.graph.input[1:]
-    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = network.dimension
-    return model
+            triton = host == "triton"
+            files = for_triton(model, output) if triton else for_deepstream(model, full, output)
+            return Exported(read_card(files[0]) if triton else card, files, checks)
+        card = inheriting(card, output)
+        with replacing(output, personal=False) as partial:
+            shutil.copyfile(model, partial)
+            write_card(partial, card)
+    return Exported(card, (output,), checks)
 
 
-def _store_as_half(graph: onnx.GraphProto, names: set[str]) -> None:
-    """Stores the named weights as float16, each behind a cast that runtimes fold as they load."""
-    for node in graph.node:
-        node.input[:] = [f"{name}.float" if name in names else name for name in node.input]
-    for tensor in graph.initializer:
-        if tensor.name in names:
-            half = onnx.numpy_helper.to_array(tensor).astype(np.float16)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(half, tensor.name))
-            ends = [tensor.name], [f"{tensor.name}.float"]
-            cast = onnx.helper.make_node("Cast", *ends, ends[1][0], to=onnx.TensorProto.FLOAT)
-            graph.node.insert(1, cast)
-
-
-def _check(network: DualPyramidNetwork, path: Path) -> Agreement:
-    shape = network.architecture
-    crops = load_crops(find_images(SAMPLES)[::2], shape.height, shape.width)
-    wanted = embed(network, [crops]).numpy()
-    if not np.ptp(wanted, axis=0).max() > 1e-6:
-        raise ModelError("the network gives every crop the same vector, or NaN; train it again")
-    embedder = Embedder(path, threads=torch.get_num_threads())
-    agreement = compare(wanted, embedder.embed_crops(crops, color="rgb"))
-    embedder.close()
-    # Vectors that all but coincide pass any test of cosines, so rankings are compared too.
-    if not agreement.within("fp32") or agreement.neighbours_kept < _NEIGHBOURS_KEPT:
-        raise ModelError(
-            f"the exported model differs from PyTorch, so none is written: {agreement}"
-        )
-    return agreement
+def _check_output(source: object, output: Path, host: str | None, int8_for: str | None) -> None:
+    if host not in (None, *get_args(Host)):
+        raise InputError(f"host is {host!r}; give --for deepstream or --for triton")
+    if host == "deepstream" and int8_for == "cpu":
+        raise InputError("DeepStream runs its models in TensorRT; leave --target cpu out")
+    if host and (output.suffix.lower() == ".onnx" or output.is_file()):
+        raise InputError(f"the output is {output}; --for {host} writes several files to a folder")
+    if not host and output.suffix.lower() != ".onnx":
+        raise InputError(f"the output is {output}; give a name that ends in .onnx")
+    if isinstance(source, Path) and not host and output.resolve() == source.resolve():
+        raise InputError(f"the output is {output}, the source itself; give another name")
+    if isinstance(source, Path) and is_engine(source):
+        raise InputError(f"{source}: an engine cannot be exported; give its .onnx model")

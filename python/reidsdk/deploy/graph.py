@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
-from reidsdk.models.card import INPUT_NAME
 from reidsdk.models.onnx_package import onnx, opset_of
 from reidsdk.progress import Progress
 
@@ -115,7 +114,7 @@ class Graph:
         name = self.constant(f"{node.output[0]}/input{place}", value.astype(np.float32))
         node.input[place : place + 1] = [name]
 
-    def measure(self, crops: NDArray[np.uint8], progress: Progress | None) -> dict[str, Levels]:
+    def measure(self, crops: NDArray[Any], progress: Progress | None) -> dict[str, Levels]:
         """Every float tensor's levels, from one run for each crop."""
         names = [name for node in self.nodes for name in node.output if name in self.floats]
         model = self.to_model()
@@ -125,7 +124,7 @@ class Graph:
         session = _session(model, onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL)
         seen: dict[str, Levels] = {}
         for done, crop in enumerate(crops, 1):
-            values = session.run(names, {INPUT_NAME: crop[None]})
+            values = session.run(names, {model.graph.input[0].name: crop[None]})
             for name, value in zip(names, values, strict=True):
                 rows = value.reshape(value.shape[1] if value.ndim == 4 else 1, -1)
                 low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from reidsdk.calibration.cards import inheriting
 from reidsdk.deploy.agreement import Agreement, compare
 from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.embedding import Embedder
@@ -91,7 +92,8 @@ def convert(
         changed = to_int8(graph, levels, str(target))
     if not changed:
         raise ModelError(f"{source}: none of its layers can run in {precision}; keep it in FP32")
-    model = with_card(graph.to_model(), replace(card, precision=precision, target=target))
+    card = inheriting(replace(card, precision=precision, target=target), output)
+    model = with_card(graph.to_model(), card)
     with replacing(output, personal=False) as partial:
         partial.write_bytes(model.SerializeToString())
         with Embedder(partial) as converted:

@@ -17,25 +17,27 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reidsdk import _core
+from reidsdk import _core, driver
 from reidsdk.deploy.agreement import compare
 from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.deploy.engine import build_engine
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.backends.tensorrt_gpu import Gpu
-from reidsdk.embedding.backends.tensorrt_library import load_library
 from reidsdk.embedding.images import load_crops
-from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
+from reidsdk.errors import DeviceError, InputError, ModelError, NotInstalledError, ReidError
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine, read_engine
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.named import MODELS, locate
+from reidsdk.models.onnx_file import read_card
 from reidsdk.ranking import END, Index, Mahalanobis
 
 Outcome: TypeAlias = tuple[bool, str]
+NotRun: TypeAlias = tuple[Literal["failed", "skipped"], str]
 
 _MOST_CROPS = 96
 _BOXES_A_ROW = 12
 _SCORE_TOLERANCE = 1e-5
+_NO_CUDA_CORE: NotRun = "skipped", "this build of reidsdk has no CUDA core; build it with nvcc"
+_FOR_THE_CPU: NotRun = "skipped", "this INT8 model was quantised for the CPU"
 
 
 @dataclass(frozen=True)
@@ -54,77 +56,74 @@ class Check:
 
 
 def verify(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None = None,
     folder: str | os.PathLike[str] | None = None,
     *,
     model: str | os.PathLike[str] | None = None,
-    gpu: int = 0,
+    gpu: int | None = None,
     on_unreadable: OnUnreadable = None,
 ) -> Iterator[Check]:
-    """Checks a model or an engine on crops from `folder`, by default the package's samples.
+    """Yields a `Check` for each stage on each back end and core. None should be `wrong`.
 
-    An engine is compared with `model`, by default the file that it was built from. A model is
-    also built into a temporary engine, where there are TensorRT and a GPU. An unreadable crop
-    raises, unless `on_unreadable` takes its path and the reason.
+    The GPU's checks are skipped on a machine that has no GPU. Where there is one, whatever does not
+    work on it has failed. A back end that is not installed is skipped only if another is.
+
+    Args:
+        path: A model, its name or an engine; by default the starter. A model is also built into a
+            temporary engine.
+        folder: The crops to check on, by default the package's samples.
+        model: The model that an engine is compared with, by default the one it was built from.
+        gpu: A GPU that must be there, as the first must for an engine. By default, the first if
+            there is one.
+        on_unreadable: Takes an unreadable crop's path and the reason, which otherwise raise.
+
+    Raises:
+        ModelError: The model or engine cannot be read, or the engine's model is not found.
     """
-    engine = Path(path) if is_engine(path) else None
+    path = locate(path)
+    engine = path if is_engine(path) else None
     if model is not None and engine is None:
         raise InputError(f"--model names an engine's model, and {path} is no engine; leave it out")
-    source = _model_of(engine, model) if engine else Path(path)
+    source = _model_of(engine, model) if engine else path
     pictures = choose_pictures(folder, _MOST_CROPS, 1, on_unreadable)
+    number = gpu or 0
+    no_gpu = _without_gpu(number, required=gpu is not None or engine is not None)
+    no_core = no_gpu or (None if _core.cuda_built() else _NO_CUDA_CORE)
     with ExitStack() as opened:
         cpu = opened.enter_context(Embedder(source))
-        card, cuda = cpu.card, f"cuda:{gpu}"
+        card = cpu.card
         crops = load_crops(pictures, card.height, card.width)
         frame, boxes = _mosaic(crops)
         cut, _ = _core.crop_boxes(frame, boxes, card.height, card.width)
-        no_core = _missing(lambda: _require_core(gpu))
 
         yield _check("resize", "cpu core", partial(_resize_on_cpu, frame, boxes, cut))
         yield _check(
-            "resize", "cuda core", partial(_resize_on_gpu, frame, boxes, cut, gpu), no_core
+            "resize", "cuda core", partial(_resize_on_gpu, frame, boxes, cut, number), no_core
         )
 
         vectors = cpu.embed_crops(crops, color="rgb")
         yield _check("network", "onnxruntime cpu", partial(_network, cpu, crops[:8], vectors[:8]))
-
-        def open_engine() -> Embedder:
-            built = engine or Path(opened.enter_context(tempfile.TemporaryDirectory()), "a.engine")
-            if engine is None:
-                build_engine(source, built, gpu=gpu)
-            return Embedder(built, device=cuda, backend="tensorrt")
-
-        no_tensorrt = None if engine else _missing(lambda: (load_library(), Gpu(gpu)))
-        if card.target == "cpu":
-            no_tensorrt = "this INT8 model was quantised for the CPU"
-        for on, start, missing in (
-            ("onnxruntime cuda", partial(Embedder, source, device=cuda), None),
-            ("tensorrt", open_engine, no_tensorrt),
-        ):
-            if missing:
-                yield Check("network", on, "skipped", missing)
-                continue
-            try:
-                embedder = opened.enter_context(start())
-            except ReidError as error:
-                absent = isinstance(error, DeviceError) and on != "tensorrt"
-                yield Check("network", on, "skipped" if absent else "failed", str(error))
-                continue
-            yield _check("network", on, partial(_network, embedder, crops, vectors))
-            yield _check("boxes", on, partial(_boxes, embedder, frame, boxes, cut))
+        no_network = no_gpu or (_FOR_THE_CPU if card.target == "cpu" else None)
+        for on, started in _on_gpu(source, engine, number, no_network, opened).items():
+            if isinstance(started, Embedder):
+                yield _check("network", on, partial(_network, started, crops, vectors))
+                yield _check("boxes", on, partial(_boxes, started, frame, boxes, cut))
+            else:
+                yield Check("network", on, *started)
 
         yield _check("ranking", "cpu core", partial(_ranking_on_cpu, vectors))
-        yield _check("ranking", "cuda core", partial(_ranking_on_gpu, vectors, card, cuda), no_core)
+        on_gpu = partial(_ranking_on_gpu, vectors, card, f"cuda:{number}")
+        yield _check("ranking", "cuda core", on_gpu, no_core)
 
 
 def _check(
     stage: Literal["resize", "network", "boxes", "ranking"],
     on: str,
     measure: Callable[[], Outcome],
-    missing: str | None = None,
+    not_run: NotRun | None = None,
 ) -> Check:
-    if missing:
-        return Check(stage, on, "skipped", missing)
+    if not_run:
+        return Check(stage, on, *not_run)
     try:
         agrees, detail = measure()
     except ReidError as error:
@@ -132,36 +131,61 @@ def _check(
     return Check(stage, on, "ok" if agrees else "differs", detail)
 
 
-def _missing(find: Callable[[], object]) -> str | None:
-    """Why `find` does not find its device, if it does not."""
+def _without_gpu(gpu: int, required: bool) -> NotRun | None:
+    """Asks the driver itself, since a runtime cannot tell an absent GPU from a broken one."""
     try:
-        find()
+        if not required and (reason := driver.why_no_gpu()):
+            return "skipped", reason
+        driver.require_gpu(gpu)
     except DeviceError as error:
-        return str(error)
+        return "failed", str(error)
     return None
 
 
-def _require_core(gpu: int) -> None:
-    if gpu >= len(names := _core.cuda_devices()):
-        raise DeviceError(f"there is no cuda:{gpu}; this machine's GPUs are {names}")
+def _on_gpu(
+    source: Path, engine: Path | None, gpu: int, not_run: NotRun | None, opened: ExitStack
+) -> dict[str, Embedder | NotRun]:
+    """Each GPU back end, started, or else why it is not."""
+
+    def tensorrt() -> Embedder:
+        built = engine or Path(opened.enter_context(tempfile.TemporaryDirectory()), "a.engine")
+        if engine is None:
+            build_engine(source, built, gpu=gpu)
+        return Embedder(built, device=f"cuda:{gpu}")
+
+    starts = {"onnxruntime cuda": lambda: Embedder(source, f"cuda:{gpu}"), "tensorrt": tensorrt}
+    found: dict[str, Embedder | NotRun] = {}
+    absent = {}
+    for on, start in starts.items():
+        try:
+            found[on] = not_run or opened.enter_context(start())
+        except ReidError as error:
+            found[on] = "failed", str(error)
+            if isinstance(error, NotInstalledError) and not (engine and on == "tensorrt"):
+                absent[on] = str(error)
+    if len(absent) < len(starts):
+        for on, reason in absent.items():
+            found[on] = "skipped", reason
+    return found
 
 
 def _model_of(engine: Path, given: str | os.PathLike[str] | None) -> Path:
-    """The model file that holds the engine's weights at the engine's precision."""
+    """The model file that holds the engine's weights: at its precision, or FP32 for FP16."""
     header, _ = read_engine(engine)
-    wanted = (header.card.fingerprint, header.card.precision, header.card.target)
+    precisions = {header.card.precision, header.card.precision.replace("fp16", "fp32")}
+    wanted = [(header.card.fingerprint, each, header.card.target) for each in precisions]
     recorded = Path(header.model)
-    usual = [
-        each for each in (recorded, engine.with_name(recorded.name), STARTER) if each.is_file()
-    ]
-    for path in usual if given is None else [Path(given)]:
+    named = [each.path for each in MODELS.values() if each.card]
+    usual = [each for each in (recorded, engine.with_name(recorded.name), *named) if each.is_file()]
+    for path in usual if given is None else [locate(given)]:
         card = read_card(path)
-        if (card.fingerprint, card.precision, card.target) == wanted:
+        if (card.fingerprint, card.precision, card.target) in wanted:
             return path
     raise ModelError(
-        f"{engine} is checked against the {header.card.precision} model that it was built from, "
-        f"{header.card.name} with fingerprint {header.card.fingerprint}, and "
-        f"{given or recorded} is not that model; name its file with --model"
+        f"{engine} is checked against the model that it was built from, "
+        f"{header.card.name} in {header.card.precision} with fingerprint "
+        f"{header.card.fingerprint}, and {given or recorded} is not that model; name its file with "
+        "--model"
     )
 
 

@@ -12,12 +12,14 @@ import struct
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from reidsdk.errors import ModelError
 from reidsdk.files import replacing
-from reidsdk.models.card import ModelCard
+from reidsdk.formats import check_version
+from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no detectors
 _MAGIC = b"REIDSDK\x00"
 _PREFIX = struct.Struct("<8sIIQI")
 LIBRARIES = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT-RTX"}
@@ -45,11 +47,43 @@ class Platform:
         return f"{LIBRARIES[self.library]} {self.version}, {self.system}, {gpu}"
 
 
+class Port(NamedTuple):
+    """A graph's input or output, with its shape for a batch of one and NumPy's name of its type."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+
 @dataclass(frozen=True)
-class EngineHeader:
+class DetectorCard:
+    """What a detector's engine has in place of a model card. The first port is the input."""
+
+    name: str
+    precision: str
+    ports: tuple[Port, ...]
+
+    def summary(self) -> dict[str, Any]:
+        """The card as JSON values."""
+        return asdict(self)
+
+
+Card = TypeVar("Card", bound=ModelCard | DetectorCard)
+
+
+def ports_of(card: ModelCard | DetectorCard) -> tuple[Port, ...]:
+    """The input of the graph that `card` describes, and then its outputs."""
+    if isinstance(card, DetectorCard):
+        return card.ports
+    crops = Port(INPUT_NAME, (1, card.height, card.width, 3), "uint8")
+    return crops, Port(OUTPUT_NAME, (1, card.dimension))
+
+
+@dataclass(frozen=True)
+class EngineHeader(Generic[Card]):
     """Describes a plan; `model` is the path of the model file that it was built from."""
 
-    card: ModelCard
+    card: Card
     built_for: Platform
     max_batch: int
     model: str
@@ -57,6 +91,7 @@ class EngineHeader:
     def rebuild_command(self, path: str | os.PathLike[str]) -> str:
         """The command that builds the engine at `path` again."""
         options = ["-o", os.fspath(path), "--max-batch", str(self.max_batch)]
+        options += ["--precision", "fp16"] if self.card.precision == "fp16" else []
         return shlex.join(["reidsdk", "build-engine", self.model, *options])
 
 
@@ -71,14 +106,14 @@ def is_engine(path: str | os.PathLike[str]) -> bool:
         return opened.read(len(_MAGIC)) == _MAGIC
 
 
-def write_engine(path: str | os.PathLike[str], header: EngineHeader, plan: bytes) -> None:
+def write_engine(path: str | os.PathLike[str], header: EngineHeader[Any], plan: bytes) -> None:
     """Writes an engine file, whole or not at all."""
+    card = header.card
     values = {
         "model": header.model,
         "max_batch": header.max_batch,
         "built_for": asdict(header.built_for),
-        "card": header.card.to_json(),
-    }
+    } | ({"card": card.to_json()} if isinstance(card, ModelCard) else {"detector": card.summary()})
     text = json.dumps(values).encode()
     checksum = zlib.crc32(plan, zlib.crc32(text))
     with replacing(path, personal=False) as partial, partial.open("wb") as file:
@@ -87,8 +122,16 @@ def write_engine(path: str | os.PathLike[str], header: EngineHeader, plan: bytes
         file.write(plan)
 
 
-def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader, memoryview]:
-    """An engine file's header and plan. Needs neither TensorRT nor a GPU."""
+def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader[ModelCard], memoryview]:
+    """The header and plan of an embedder's engine. Needs neither TensorRT nor a GPU."""
+    header, plan = read_any_engine(path)
+    if not isinstance(header.card, ModelCard):
+        raise ModelError(f"{path}: this is a detector's engine, which gives no vectors")
+    return header, plan
+
+
+def read_any_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader[Any], memoryview]:
+    """As `read_engine`, but the card may be a `DetectorCard`."""
     try:
         data = memoryview(Path(path).read_bytes())
     except OSError as error:
@@ -102,11 +145,7 @@ def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader, memoryview]
     header, expected = None, f"at least {_PREFIX.size}"
     if len(data) >= _PREFIX.size:
         _, version, text_size, plan_size, checksum = _PREFIX.unpack_from(data)
-        if version != FORMAT_VERSION:
-            raise ModelError(
-                f"{path}: its format version is {version}, and this reidsdk reads version "
-                f"{FORMAT_VERSION}; upgrade reidsdk, or rebuild it with: {rebuild}"
-            )
+        check_version(path, version, FORMAT_VERSION, ModelError)
         body = data[_PREFIX.size :]
         expected = f"{_PREFIX.size + text_size + plan_size:,}"
         if header := _parse_header(bytes(body[:text_size]), path):
@@ -124,11 +163,16 @@ def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader, memoryview]
     )
 
 
-def _parse_header(text: bytes, path: object) -> EngineHeader | None:
+def _parse_header(text: bytes, path: object) -> EngineHeader[Any] | None:
     try:
         values = json.loads(text)
-        card, built_for = values.pop("card"), Platform(**values.pop("built_for"))
-        return EngineHeader(ModelCard.from_json(card, path), built_for, **values)
+        built_for = Platform(**values.pop("built_for"))
+        if detector := values.pop("detector", None):
+            ports = [
+                Port(name, tuple(shape), dtype) for name, shape, dtype in detector.pop("ports")
+            ]
+            return EngineHeader(DetectorCard(**detector, ports=tuple(ports)), built_for, **values)
+        return EngineHeader(ModelCard.from_json(values.pop("card"), path), built_for, **values)
     except ModelError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.driver import on_its_gpu
 from reidsdk.errors import InputError
 
 _DLPACK_HOST = (1, 3)  # ordinary and pinned memory
@@ -39,7 +40,7 @@ def as_vectors(values: Any, name: str) -> Any:
         if values.ndim == 2 and values.dtype == np.float32 and values.flags.carray:
             return values
     elif hasattr(values, "__dlpack__") and values.__dlpack_device__()[0] not in _DLPACK_HOST:
-        return values[None] if len(values.shape) == 1 else values
+        return on_its_gpu(values[None] if len(values.shape) == 1 else values)
     return host_vectors(values, name)
 
 

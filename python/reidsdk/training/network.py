@@ -216,7 +216,7 @@ class DualPyramidNetwork(nn.Module):
         pixels = (pixels - self.mean) * self.scale
         if self.architecture.standardise:
             pixels = functional.instance_norm(pixels)
-            if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            if not torch.onnx.is_in_onnx_export():
                 pixels = pixels.contiguous(memory_format=torch.channels_last)
         features = self.neck(self.backbone(pixels)[0])
         maps = [features] if self.scales is None else self.scales(features)

@@ -5,9 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.driver import DLPACK_CUDA
 from reidsdk.models.card import ModelCard
-
-DLPACK_CUDA = 2
 
 
 class Backend(Protocol):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import DeviceError, ResourceError
+from reidsdk.errors import DeviceError, NotInstalledError, ResourceError
 
 
 def call(function: Callable[..., Any], *arguments: object) -> Any:
@@ -30,7 +30,7 @@ class Gpu:
         try:
             self.cuda: Any = import_module("cuda.bindings.driver")
         except ImportError as error:
-            raise DeviceError(
+            raise NotInstalledError(
                 f"TensorRT engines need NVIDIA's cuda-bindings ({error}); "
                 "install reidsdk with its [tensorrt] extra"
             ) from error
@@ -79,7 +79,7 @@ class Gpu:
         return event
 
     def mirror(
-        self, owner: ExitStack, shape: tuple[int, ...], dtype: type[np.generic]
+        self, owner: ExitStack, shape: tuple[int, ...], dtype: str
     ) -> tuple[NDArray[Any], int]:
         """An array in pinned host memory, and the address of as many bytes on the GPU."""
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize

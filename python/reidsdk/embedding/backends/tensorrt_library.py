@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from reidsdk.embedding.backends.tensorrt_gpu import Gpu
-from reidsdk.errors import DeviceError
+from reidsdk.errors import DeviceError, NotInstalledError
 from reidsdk.models.engine_file import LIBRARIES, Platform
 
 _log = logging.getLogger("reidsdk.tensorrt")
@@ -39,6 +39,18 @@ class Library:
 
         self.logger = Logger()
 
+    def start(self, kind: str) -> Any:
+        """A new "Builder" or "Runtime". The bindings raise TypeError where CUDA does not start."""
+        try:
+            return getattr(self.trt, kind)(self.logger)
+        except TypeError as error:
+            package = self.name.replace("_", "-")
+            raise DeviceError(
+                f"{LIBRARIES[self.name]} {self.trt.__version__} could not start. Its default build "
+                "is for CUDA 13, which needs NVIDIA's driver 580 or later; with an older driver, "
+                f"install {package}-cu12 and 'cuda-bindings<13' in its place{self.reasons()}"
+            ) from error
+
     def reasons(self) -> str:
         """The errors logged since the last call, a line each, to end a message with."""
         errors = self._errors.copy()
@@ -58,18 +70,19 @@ _library_of = cache(Library)
 
 def load_library(preferred: str = "tensorrt") -> Library:
     """The `preferred` module of LIBRARIES if it is installed, or else the other."""
-    failures = []
+    failures, broken = [], False
     for name in dict.fromkeys([preferred, *LIBRARIES]):
         try:
             trt = import_module(name)
-        except ImportError as error:
+        except (ImportError, OSError) as error:
             failures.append(str(error))
+            broken |= getattr(error, "name", None) != name
             continue
         if name == "tensorrt" and int(trt.__version__.split(".")[0]) < 10:
             failures.append(f"TensorRT {trt.__version__} is older than 10")
             continue
         return _library_of(trt)
-    raise DeviceError(
+    raise (DeviceError if broken else NotInstalledError)(
         f"TensorRT cannot be loaded ({'; '.join(failures)}); install reidsdk with its "
         "[tensorrt] or [tensorrt-rtx] extra"
     )
