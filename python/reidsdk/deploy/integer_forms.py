@@ -47,6 +47,40 @@ def to_integer_forms(graph: Graph, levels: dict[str, Levels], stem: set[str]) ->
             _activate(graph, levels, node)
 
 
+def spread_input(graph: Graph, levels: dict[str, Levels], reader: onnx.NodeProto) -> None:
+    """Centres and evens the channels that a 1x1 convolution reads from a float activation.
+
+    TensorRT's levels are symmetric, with one step for all channels. An activation's values are
+    nearly all positive and its channels differ in size, so a faint one would get a few levels of
+    the 255. The two nodes added here fuse with the activation, and the convolution undoes them.
+    """
+    source, weights = reader.input[0], graph.constants[reader.input[1]]
+    writer = next(node for node in graph.nodes if source in node.output)
+    before = [node for node in graph.nodes if writer.input[0] in node.output]
+    in_floats = writer.op_type == "Mul" or (
+        writer.op_type in ("Relu", "HardSwish", "Clip") and any(map(graph.is_depthwise, before))
+    )
+    plain = weights.shape[2:] == (1, 1) and not any(attributes(reader).get("pads", ()))
+    if not (in_floats and plain and graph.readers(source) == [reader]):
+        return
+    seen = levels[source]
+    middle, reach = (seen.high + seen.low) / 2, (seen.high - seen.low) / 2
+    gain = (reach / (reach.max() or 1) + _FAINTEST) ** -0.7
+    shift = _node("Sub", source, f"{source}/centred")
+    scale = _node("Mul", shift.output[0], f"{source}/even")
+    graph.set_input(shift, 1, middle[:, None, None])
+    graph.set_input(scale, 1, gain[:, None, None])
+    bias = graph.constants[reader.input[2]] if any(reader.input[2:]) else 0
+    offset = (weights * by_input_channel(reader, weights, middle)).sum(axis=(1, 2, 3))
+    graph.set_input(reader, 1, weights / by_input_channel(reader, weights, gain))
+    graph.set_input(reader, 2, bias + offset)
+    reader.input[0] = scale.output[0]
+    graph.floats.update([*shift.output, *scale.output])
+    graph.nodes[graph.nodes.index(reader) : graph.nodes.index(reader)] = [shift, scale]
+    mean = (seen.mean - middle[:, None, None]) * gain[:, None, None]
+    levels[scale.output[0]] = Levels(-reach * gain, reach * gain, mean)
+
+
 def _has_weights(graph: Graph, node: onnx.NodeProto) -> bool:
     return node.op_type == "Conv" and graph.activations(node) == node.input[:1]
 

@@ -21,6 +21,8 @@ Target: TypeAlias = Literal["cpu", "tensorrt"]
 
 DEFAULT_MAX_LOSS = 0.01
 FEWEST_CROPS = 32
+# INT8 leaves its worst layers in floats until its loss is this share of the most allowed.
+_AIM = 0.5
 _MOST_CROPS = {"fp16": 64, "int8": 256}
 
 
@@ -69,10 +71,11 @@ def convert(
     if card.precision != "fp32":
         raise ModelError(f"{source}: it is {card.precision} already; start from the FP32 model")
 
-    # These need the onnx package, which the options above do not.
+    # The onnx package is slow to import, and the checks above do not need it.
     from reidsdk.deploy.graph import Graph
     from reidsdk.deploy.half import to_half
     from reidsdk.deploy.quantize import to_int8
+    from reidsdk.deploy.sparing import spared
     from reidsdk.models.onnx_package import load_model, with_card
 
     paths = choose_pictures(crops, _MOST_CROPS[precision], FEWEST_CROPS, on_unreadable)
@@ -89,7 +92,8 @@ def convert(
     if precision == "fp16":
         changed, target = to_half(graph, levels), None
     else:
-        changed = to_int8(graph, levels, str(target))
+        floats = spared(graph, levels, str(target), calibration, _AIM * max_loss)
+        changed = to_int8(graph, levels, str(target), floats)
     if not changed:
         raise ModelError(f"{source}: none of its layers can run in {precision}; keep it in FP32")
     card = inheriting(replace(card, precision=precision, target=target), output)

@@ -9,13 +9,14 @@ overflow, so weights there have 7.
 Inputs are not centred, so rounding a product's weights shifts its mean; its bias shifts it back.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.deploy.graph import Graph, Levels, by_input_channel
-from reidsdk.deploy.integer_forms import to_integer_forms
+from reidsdk.deploy.integer_forms import spread_input, to_integer_forms
 from reidsdk.models.onnx_package import onnx
 
 _CLAMPS = ("Relu", "Clip")
@@ -29,11 +30,20 @@ _CPU_TOP = 64  # two products of 255 x 64 fit in 16 bits
 _HEADROOM = 1.1
 
 
-def to_int8(graph: Graph, levels: dict[str, Levels], target: str) -> int:
-    """Changes `graph` in place, and returns how many products it quantised."""
-    stem = _stem(graph)
+def to_int8(
+    graph: Graph, levels: dict[str, Levels], target: str, spared: Collection[str] = ()
+) -> int:
+    """Changes `graph` in place, and returns how many products it quantised.
+
+    The nodes that write the `spared` tensors stay in floats.
+    """
+    stem = _stem(graph).union(spared)
     if target == "cpu":
         to_integer_forms(graph, levels, stem)
+    else:
+        for node in list(graph.nodes):
+            if node.output[0] not in stem and _worth_rounding(graph, levels, node, target):
+                spread_input(graph, levels, node)
     body = [node for node in graph.nodes if node.output[0] not in stem]
     products = [node for node in body if _worth_rounding(graph, levels, node, target)]
     weighted = {node.output[0] for node in products}
