@@ -52,8 +52,8 @@ def ray_session(address: str | None) -> Iterator[bool]:
         stack.callback(ray.shutdown)
         try:
             ray.init(address, include_dashboard=False, logging_level=logging.WARNING)
-        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-            raise DeviceError(f"cannot connect to Ray at {address!r}: {error}") from error
+        except Exception as error:  # Ray raises a bare Exception when a node is slow to start.
+            raise DeviceError(f"cannot start or join Ray at {address!r}: {error}") from error
         yield address == "local"
 
 
