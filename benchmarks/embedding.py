@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -99,20 +100,30 @@ def resize(height: int, width: int, low: int, high: int, seconds: float) -> None
 
 
 def runtime(model: Path, files: list[Path], seconds: float) -> None:
-    """The bare runtime gets ready tensors, and its best batch size counts."""
+    """The bare runtime gets ready tensors, and the best of its batch sizes and threadings counts."""
     embedder = reidsdk.Embedder(model)
     height, width = embedder.card.height, embedder.card.width
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = CORES
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
+    options.intra_op_num_threads = 1
+    serial = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    pool = ThreadPoolExecutor(CORES)
+
+    def bare_apart(crops: NDArray[np.uint8]) -> None:
+        parts = np.split(crops, range(8, len(crops), 8))
+        list(pool.map(lambda part: serial.run(None, {INPUT_NAME: part}), parts))
+
     def bare(crops: NDArray[np.uint8], batch: int) -> None:
         for start in range(0, len(crops), batch):
             session.run(None, {INPUT_NAME: crops[start : start + batch]})
 
     def compare(label: str, ours: Callable[[], object], crops: NDArray[np.uint8]) -> None:
-        sizes = {min(len(crops), size) for size in (16, 64)}
+        sizes = {min(len(crops), size) for size in (8, 16, 64)}
         rivals = {"ours": ours} | {str(size): partial(bare, crops, size) for size in sizes}
+        if len(crops) > 8:
+            rivals["a thread a batch"] = partial(bare_apart, crops)
         times = take_turns(rivals, seconds, turn=max(1, 20 // len(crops)), rest=0.12)
         own, peer = times.pop("ours"), min(times.values(), key=lambda each: float(np.median(each)))
         p50, p99, bare50, bare99 = 1e3 * np.ravel([np.percentile(t, [50, 99]) for t in (own, peer)])
@@ -259,8 +270,11 @@ def main() -> None:
             return
         market = read_dataset(options.market)
         for name in options.presets.split(","):
+            files = [crop.path for crop in market.query[: 256 if name == "starter" else 32]]
+            if name == "starter" and not parts & {"pytorch", "accuracy"}:
+                runtime(options.starter, files, options.seconds)  # It needs no export.
+                continue
             network, models = preset(name, options.starter, market, options.keep or Path(scratch))
-            files = [crop.path for crop in market.query[: 128 if name == "starter" else 32]]
             print(f"{name}, {network.architecture.height}x{network.architecture.width}")
             if "runtime" in parts:
                 runtime(models["FP32"], files, options.seconds)

@@ -4,7 +4,9 @@
 """
 
 import atexit
+import ctypes
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -17,6 +19,8 @@ Result = TypeVar("Result")
 
 _PATIENCE = 30  # Seconds. A call that takes longer is stuck, as on a dead network drive.
 _JOBS_PER_THREAD = 3  # Enough that no helper runs dry while the caller does a job of its own.
+
+_LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None
 
 _door = threading.RLock()
 _inside: set[int] = set()
@@ -77,6 +81,19 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _processor() -> int | None:
+    return int(_LIBC.sched_getcpu()) if _LIBC else None
+
+
+def _leave_processor(taken: int | None) -> None:
+    """Linux often leaves a new thread queued behind its parent, for longer than a batch takes."""
+    if sys.platform == "linux" and taken == _processor():
+        with suppress(OSError):  # There may be no other processor to go to.
+            allowed = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, {each for each in allowed if each != taken})
+            os.sched_setaffinity(0, allowed)
+
+
 class _Job(Generic[Item, Result]):
     def __init__(self, work: Callable[[Item], Result], item: Item) -> None:
         self._work, self._item, self._process = work, item, os.getpid()
@@ -123,7 +140,8 @@ def map_ahead(
         job.run()
         return True
 
-    def help_out() -> None:
+    def help_out(taken: int | None) -> None:
+        _leave_processor(taken)
         with suppress(SystemExit):
             while run_one():
                 pass
@@ -132,7 +150,9 @@ def map_ahead(
         helpers[:] = [helper for helper in helpers if helper.is_alive()]
         wanted = min(threads, len(waiting)) - 1 if _exiting_thread is None else 0
         while len(helpers) < wanted:
-            helper = threading.Thread(target=help_out, name="reidsdk", daemon=True)
+            helper = threading.Thread(
+                target=help_out, args=[_processor()], name="reidsdk", daemon=True
+            )
             try:
                 helper.start()
             except RuntimeError:  # The system has no thread to spare, so the caller does more.
