@@ -1,3 +1,4 @@
+import pickle
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from time import time as now
@@ -196,6 +197,58 @@ def test_a_bad_add_changes_nothing(gallery, change, message):
 def test_a_bad_search_is_refused(gallery, options, message):
     with pytest.raises(InputError, match=message):
         gallery.search(QUERIES, **options)
+
+
+@pytest.mark.parametrize("before", [7 * 86400, 20261225, 202612251430, 30, -1])
+def test_expire_refuses_a_number_that_is_no_moment_near_real_dates(empty, before):
+    empty.add(range(3), ROWS[:3], time=[0, now() - 10**7, now()])
+    with pytest.raises(InputError, match="not a moment"):
+        empty.expire(before)
+    assert len(empty) == 3
+    assert empty.expire(datetime(1980, 1, 1, tzinfo=UTC)) == 1
+
+
+def test_a_dry_run_counts_and_erases_nothing(gallery):
+    assert gallery.remove(person=3, dry_run=True) == 27
+    assert gallery.expire(100, dry_run=True) == 100
+    assert (len(gallery), gallery.erased_people([3])) == (300, set())
+
+
+def test_a_careful_writer_does_not_undo_an_erasure(gallery):
+    gallery.remove(person=3)
+    gallery.remove("1")
+    gallery.expire(1)
+    assert gallery.discard(["2", "4"], cameras=2) == 1
+    names, people = ["0", "1", "2", "5", "of 3", "new"], [0, 1, 2, 5, 3, 4]
+    assert gallery.add_unless_erased(names, ROWS[:6], people, held=["0", "5"]) == ["0", "1", "of 3"]
+    assert [name in gallery for name in names] == [False, False, True, True, False, True]
+    assert gallery.erased_people([1, 3]) == {"3"}
+    assert gallery.new_numbers(np.int64(3)) == range(4, 7)
+    gallery.add("1", ROWS[1])
+    assert gallery.add_unless_erased("1", ROWS[2]) == []
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda gallery: gallery.new_numbers(1.5),
+        lambda gallery: gallery.new_numbers("2"),
+        lambda gallery: gallery.search(QUERIES, group_by=["person"]),
+        lambda gallery: gallery.search(QUERIES, k="3", threshold=0.5),
+        lambda gallery: gallery.search(QUERIES, threshold="high"),
+        lambda gallery: gallery.expire("30d"),
+        lambda gallery: gallery.expire(timedelta(days=30)),
+        lambda gallery: gallery.discard(cameras="1"),
+        lambda gallery: gallery.store_site("text"),
+        lambda gallery: gallery.backup(None),
+        lambda gallery: Gallery(None),
+        lambda gallery: Gallery("a\0b", card()),
+        pickle.dumps,
+    ],
+)
+def test_a_value_of_the_wrong_type_is_named(gallery, mistake):
+    with pytest.raises(InputError):
+        mistake(gallery)
 
 
 def test_other_mistakes_are_named(gallery):

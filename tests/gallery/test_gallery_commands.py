@@ -13,7 +13,7 @@ from reidsdk import Embedder, Gallery
 from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.errors import InputError
-from reidsdk.gallery import indexing, store_threshold
+from reidsdk.gallery import index_run, store_threshold
 from reidsdk.models.card import Threshold
 from reidsdk.models.engine_file import EngineHeader, Platform, read_engine, write_engine
 from reidsdk.models.onnx_file import STARTER, read_card
@@ -60,7 +60,8 @@ def test_index_follows_the_folder(run, crops):
     assert counts(run(*INDEX)) == [0, 0, 50, 0, 50]
     first, second, *_, last = sorted(crops.rglob("*.jpg"))
     shutil.copy(last, first)
-    second.rename(crops / "moved.JPG")
+    second.unlink()
+    Image.new("RGB", (16, 32), "red").save(crops / "new.JPG")
     assert counts(run(*INDEX, "--keep-missing")) == [1, 1, 48, 0, 51]
     assert counts(run(*INDEX)) == [0, 0, 50, 1, 50]
     with Gallery("gallery.db") as gallery, Embedder("tiny.onnx", threads=1) as embedder:
@@ -91,7 +92,7 @@ def test_index_goes_on_from_where_it_was_stopped(run, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Embedder, "embed_files", stopping)
-        patch.setattr(indexing, "_COMMIT_SECONDS", 0)
+        patch.setattr(index_run, "_COMMIT_SECONDS", 0)
         main(INDEX)
     assert counts(run(*INDEX)) == [30, 0, 20, 0, 50]
 

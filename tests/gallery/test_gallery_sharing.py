@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,71 @@ def test_a_backup_restored_through_sqlite_is_seen(gallery):
         gallery.remove(range(10))
         backup.backup(file)
     assert len(gallery) == 40
+
+
+@pytest.mark.parametrize("how", ["sqlite", "cp"])
+def test_a_restored_file_that_is_changed_as_often_again_is_seen_to_be_another(gallery, how):
+    path = Path(gallery.path)
+    shutil.copy(path, copy := path.with_name("copy.db"))
+    gallery.add("a", ROWS[0], person="Ada")
+    if how == "cp":
+        path.write_bytes(copy.read_bytes())
+    else:
+        with closing(sqlite3.connect(path)) as file, closing(sqlite3.connect(copy)) as backup:
+            backup.backup(file)
+    with Gallery(path) as other:
+        other.add("b", ROWS[1], person="Bo")
+    assert gallery.remove(person="Ada") == 0
+    assert ("a" in gallery, "b" in gallery) == (False, True)
+
+
+def test_a_reader_that_is_further_behind_than_the_history_catches_up(gallery, monkeypatch):
+    monkeypatch.setattr("reidsdk.gallery.storage.ledger._HISTORY", 2)
+    with Gallery(gallery.path) as other:
+        for key in range(5):
+            other.remove(key)
+        assert gallery.entries() == other.entries()
+
+
+def test_a_gallery_opens_after_the_main_thread_has_returned(gallery):
+    code = """
+import sys, threading
+def camera():
+    threading.main_thread().join()
+    import reidsdk.gallery.storage.mirror as mirror
+    mirror._BATCH_BYTES = 1
+    from reidsdk import Gallery
+    with Gallery(sys.argv[1]) as gallery:
+        gallery.add("late", gallery.vectors("0"))
+threading.Thread(target=camera).start()
+"""
+    subprocess.run([sys.executable, "-c", code, gallery.path], check=True, timeout=60)
+    assert "late" in gallery
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_workers_forked_while_a_thread_adds_can_each_open_the_file(gallery):
+    code = """
+import multiprocessing, sys, threading, time, reidsdk
+gallery, stop = reidsdk.Gallery(sys.argv[1], threads=1), threading.Event()
+rows = gallery.vectors()
+def add():
+    while not stop.wait(0.002):
+        gallery.add(range(40), rows)
+def work(number):
+    with reidsdk.Gallery(sys.argv[1], threads=1, timeout=20) as own:
+        own.add(f"worker-{number}", rows[0])
+(adder := threading.Thread(target=add)).start()
+workers = [multiprocessing.get_context("fork").Process(target=work, args=(n,)) for n in range(16)]
+for worker in workers:
+    time.sleep(0.005)
+    worker.start()
+stop.set()
+for each in (adder, *workers):
+    each.join()
+"""
+    subprocess.run([sys.executable, "-c", code, gallery.path], check=True, timeout=120)
+    assert len(gallery) == 40 + 16
 
 
 def test_a_forked_child_is_told_to_open_the_file_again(gallery, monkeypatch):

@@ -1,4 +1,4 @@
-"""The `reidsdk` command. Each module named in COMMANDS defines one function, `command`."""
+"""The `reidsdk` command. Each module named in COMMANDS defines a function or a group, `command`."""
 
 import sys
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ COMMANDS = [
     "demo",
     "embed",
     "index",
+    "gallery",
     "search",
     "people",
     "evaluate",
@@ -52,7 +53,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     app.callback()(_program)
     # Loading only the command that was named keeps start-up short.
     for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
-        app.command(name)(import_module(f"reidsdk.cli.{name.replace('-', '_')}").command)
+        command = import_module(f"reidsdk.cli.{name.replace('-', '_')}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
     try:
         app(arguments, prog_name="reidsdk")
     except (ReidError, OSError) as error:

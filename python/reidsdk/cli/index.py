@@ -1,5 +1,6 @@
 """`reidsdk index`: a folder of crops into a gallery file."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,13 +8,13 @@ import typer
 
 from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.options import (
+    SOME_UNREADABLE,
     DeviceOption,
     ModelOption,
     ThreadsOption,
     exit_if_unreadable,
     unreadable_as_json,
 )
-from reidsdk.errors import ImageError
 from reidsdk.reports.tables import printable
 
 
@@ -34,7 +35,13 @@ def command(
         ),
     ] = None,
     keep_missing: Annotated[
-        bool, typer.Option("--keep-missing", help="Keep the entries of pictures that are gone.")
+        bool, typer.Option("--keep-missing", help="Keep the entries of deleted pictures.")
+    ] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Erase the entries of vanished or emptied folders.")
+    ] = False,
+    readmit: Annotated[
+        bool, typer.Option("--readmit", help="Add pictures again that were removed or expired.")
     ] = False,
     model: ModelOption = None,
     device: DeviceOption = None,
@@ -42,29 +49,34 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Put a folder's pictures in a gallery file. Run it again to resume, or to take in changes."""
-    from reidsdk.embedding import Embedder
-    from reidsdk.gallery import Gallery
-    from reidsdk.gallery.indexing import Naming, check_folder, index_folder
+    from reidsdk.gallery.indexing import Naming, index_into
 
-    naming = Naming(tuple(filter(None, subfolders.split("/"))), pattern, camera)
-    if not folder.is_dir():
-        raise ImageError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
-    if not output.exists():  # A refused run must leave no empty gallery, which matches nobody.
-        check_folder(folder, naming)
-    with (
-        Embedder(model, device=device, threads=threads) as embedder,
-        Gallery(output, embedder, threads=threads) as gallery,
-        progress_bar("Indexing") as progress,
-    ):
-        done = index_folder(
-            gallery, embedder, folder, naming=naming, keep_missing=keep_missing, progress=progress
+    with progress_bar("Indexing") as progress:
+        done = index_into(
+            output,
+            folder,
+            model,
+            device=device,
+            threads=threads,
+            naming=Naming(tuple(filter(None, subfolders.split("/"))), pattern, camera),
+            keep_missing=keep_missing,
+            prune=prune,
+            readmit=readmit,
+            progress=progress,
         )
-        entries = len(gallery)
-    counts = {name: getattr(done, name) for name in ("added", "updated", "unchanged", "removed")}
     if as_json:
+        missing = {str(path): count for path, count in done.missing.items()}
         unreadable = unreadable_as_json(done.unreadable)
-        print_json({"gallery": output, "entries": entries, **counts, "unreadable": unreadable})
+        print_json({"gallery": output, **vars(done), "missing": missing, "unreadable": unreadable})
     else:
-        changes = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-        print(f"{printable(output)} holds {entries:,} entries: {changes}.")
+        names = ["added", "updated", "unchanged", "removed", *["moved"] * bool(done.moved)]
+        changes = ", ".join(f"{getattr(done, name):,} {name}" for name in names)
+        print(f"{printable(output)} holds {done.entries:,} entries: {changes}.")
+        if done.erased:
+            print(f"Left out {done.erased:,} that were removed or expired; --readmit adds them.")
+    for path, count in done.missing.items():
+        kept = f"its {count:,} entries are kept until --prune"
+        print(f"missing: {printable(path)} has vanished or emptied; {kept}", file=sys.stderr)
     exit_if_unreadable(done.unreadable)
+    if done.missing:
+        raise typer.Exit(SOME_UNREADABLE)

@@ -3,9 +3,12 @@
 from reidsdk.calibration.cards import store_threshold
 from reidsdk.calibration.thresholds import Scores, measure_scores, threshold_for
 from reidsdk.calibration.unlabelled import estimate_threshold
+from reidsdk.gallery.backups import restore
 from reidsdk.gallery.entries import Entry, Hit
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.gallery.model import embedder_for
 from reidsdk.gallery.origins import Place
+from reidsdk.gallery.reembedding import reembed
 
 __all__ = [
     "Entry",
@@ -13,8 +16,11 @@ __all__ = [
     "Hit",
     "Place",
     "Scores",
+    "embedder_for",
     "estimate_threshold",
     "measure_scores",
+    "reembed",
+    "restore",
     "store_threshold",
     "threshold_for",
 ]

@@ -1,5 +1,6 @@
 """What a gallery says about each vector, and the checks on what callers give for it."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,14 @@ class Hit(NamedTuple):
 # The columns of a table of names, which has a row for each entry.
 NAME_COLUMNS = ("key", "person", "camera", "track", "stamp", "origin")
 KEY, PERSON, CAMERA, TRACK, STAMP, ORIGIN = range(len(NAME_COLUMNS))
+
+
+def as_path(path: object, what: str) -> str:
+    """A file's path as text."""
+    text = os.fsdecode(path) if isinstance(path, str | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise InputError(f"{what} is {path!r:.80}; give the path of a file")
+    return text
 
 
 def label_table(

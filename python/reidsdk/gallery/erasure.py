@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import InputError
-from reidsdk.gallery.entries import KEY, ORIGIN, PERSON
-from reidsdk.gallery.origins import content_of, names_a_picture, place_of
+from reidsdk.gallery.entries import KEY, ORIGIN, PERSON, STAMP
+from reidsdk.gallery.origins import content_of, is_indexed, likeness, names_a_picture, place_of
 from reidsdk.gallery.storage.ledger import Ledger
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
@@ -39,6 +39,8 @@ def crop_marks(ledger: Ledger, names: Sequence[str | None], *, key: bool = True)
 def remove(edit: Edit, rows: NDArray[np.intp], people: Collection[str] = ()) -> None:
     """Erases rows, and notes their crops and these people."""
     ledger, names = edit.store.ledger, edit.table.names[rows].tolist()
+    # A backup of format 1 has no digests by which to know a picture that has moved since.
+    ledger.bar((m for each in names for m in _likeness(ledger, each)), from_backups_only=True)
     ledger.bar(mark for each in names for mark in crop_marks(ledger, each))
     ledger.bar(ledger.mark("person", person) for person in people)
     edit.replace(rows)
@@ -85,14 +87,20 @@ def add_unless_erased(edit: Edit, new: Segment, held: Collection[str]) -> list[s
     return keys
 
 
-def admit(edit: Edit, new: Segment, *, readmit: bool) -> NDArray[np.bool_]:
+def admit(edit: Edit, names: NDArray[np.object_], *, readmit: bool) -> NDArray[np.bool_]:
     """Which of these crops of files may be added: those not erased, or with `readmit` all."""
-    ledger = edit.store.ledger
-    admitted = np.ones(len(new.serials), np.bool_)
-    for row, names in enumerate(new.names.tolist()):
-        marks = crop_marks(ledger, names)
+    ledger, admitted = edit.store.ledger, np.ones(len(names), np.bool_)
+    for row, each in enumerate(names.tolist() if edit.store.header.erased else ()):
+        # A key that is there now was deliberately added again.
+        marks = crop_marks(ledger, each, key=not edit.table.find([each[KEY]]).size)
+        marks += _likeness(ledger, each)
         if readmit:
             ledger.readmit(marks)
         else:
             admitted[row] = not ledger.bars(marks)
     return admitted
+
+
+def _likeness(ledger: Ledger, names: Sequence[str | None]) -> list[int]:
+    text = likeness(names[KEY] or "", names[STAMP])
+    return [ledger.mark("content", text)] if is_indexed(names) else []

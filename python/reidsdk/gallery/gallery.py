@@ -12,11 +12,23 @@ from reidsdk.calibration.sightings import unit_rows
 from reidsdk.calibration.site import Site
 from reidsdk.errors import InputError
 from reidsdk.gallery import calibrating, erasure
-from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, Entry, Hit, label_table
+from reidsdk.gallery.backups import back_up
+from reidsdk.gallery.entries import (
+    CAMERA,
+    KEY,
+    ORIGIN,
+    PERSON,
+    STAMP,
+    Entry,
+    Hit,
+    as_path,
+    label_table,
+)
 from reidsdk.gallery.origins import Place, place_of
 from reidsdk.gallery.search import GroupBy, allowed, best_hits
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Segment
+from reidsdk.gallery.storage.store import TIMEOUT
 from reidsdk.gallery.storage.table import Table
 from reidsdk.labels import Between, Names, Time, as_names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
@@ -39,11 +51,9 @@ class Gallery:
         *,
         device: str = "cpu",
         threads: int | None = None,
-        timeout: float = 30.0,
+        timeout: float = TIMEOUT,
     ) -> None:
         card = None if embedder is None else card_of(embedder)
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path) or not str(path):
-            raise InputError(f"path is {path!r:.80}; give the gallery file's path, or ':memory:'")
         if not (isinstance(timeout, Real) and float(timeout) >= 0):
             raise InputError(f"timeout is {timeout!r}; give the seconds to wait, 0 or more")
 
@@ -51,11 +61,11 @@ class Gallery:
             return Index(dimension=dimension, device=device, threads=threads)
 
         new_index(card.dimension if card else 1)  # A bad setting must not leave a file behind.
-        self.path: str = os.fspath(path)
-        self._replica = Replica(self.path, card, new_index, float(timeout))
+        self.path: str = as_path(path, "path")
+        self._replica: Replica = Replica(self.path, card, new_index, float(timeout))
         header = self._replica.store.header
-        self.model_name = header.model_name
-        self.fingerprint = header.fingerprint
+        self.model_name: str = header.model_name
+        self.fingerprint: str = header.fingerprint
         self.dimension: int = header.dimension
         self._card = card or ModelCard(self.model_name, self.fingerprint, 0, 0, self.dimension)
         self._threads = threads
@@ -259,6 +269,14 @@ class Gallery:
         if (count := as_integer(count, "count")) < 0:
             raise InputError(f"count is {count}; give 0 or more")
         return self._replica.draw_numbers(count)
+
+    def backup(self, path: str | os.PathLike[str]) -> int:
+        """Writes a copy that only its owner can read, and returns its number of entries.
+
+        It replaces an earlier backup whole or not at all, and raises `InputError` for any other
+        file. `reidsdk.gallery.restore` puts it back.
+        """
+        return back_up(self._replica, as_path(path, "the backup"))
 
     def close(self) -> None:
         """Stores the neighbour graph if it changed. Entries are safe without this call."""

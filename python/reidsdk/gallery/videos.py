@@ -89,7 +89,7 @@ class VideoSource:
                     f"{self.path}: another run is adding it to {self._gallery.path}, or the "
                     "gallery was restored; index it again"
                 )
-            new = new.take(admit(edit, new, readmit=self._readmit))
+            new = new.take(admit(edit, new.names, readmit=self._readmit))
             replaced = [] if self._record else self._overwritten(edit)
             forget_videos(edit, np.array(replaced, np.intp))
             edit.put(new, replaced)

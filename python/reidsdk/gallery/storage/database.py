@@ -41,7 +41,10 @@ class Database:
         with self.reporting():
             if self._file and not self._file.exists():
                 if not create:
-                    raise GalleryError(f"{path}: no such gallery; give an embedder to create it")
+                    raise GalleryError(
+                        f"{path}: no such gallery; `reidsdk index` makes one, as does "
+                        "Gallery(path, embedder)"
+                    )
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 # SQLite would let everybody read it. The journal copies this mode.
                 with suppress(FileExistsError):

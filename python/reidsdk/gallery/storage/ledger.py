@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from reidsdk.gallery.storage.database import Database
 from reidsdk.gallery.storage.segments import Header, checksum
 
-Kind: TypeAlias = Literal["key", "person", "content", "folder", "video"]
+Kind: TypeAlias = Literal["key", "person", "content", "folder", "empty", "video"]
 Erasure: TypeAlias = tuple[int, int, int]
 """A mark; how many entries had ever been added when it was erased; 1 while it may not return."""
 
@@ -45,9 +45,10 @@ class Ledger:
         """Whether any of these was erased, and not readmitted since."""
         return any(row[2] for row in map(self._erasure, marks) if row)
 
-    def bar(self, marks: Iterable[int]) -> None:
+    def bar(self, marks: Iterable[int], *, from_backups_only: bool = False) -> None:
         """Notes that these are erased as of now."""
-        self.write_erasures((mark, self._header.serials, 1) for mark in sorted(set(marks)))
+        serials, barred = self._header.serials, int(not from_backups_only)
+        self.write_erasures((mark, serials, barred) for mark in sorted(set(marks)))
 
     def readmit(self, marks: Iterable[int]) -> None:
         """Lets these be added again. Their erased entries still stay out of a restored backup."""
@@ -85,6 +86,13 @@ class Ledger:
         self._execute("DELETE FROM records WHERE mark = ?", (mark,))
         if value is not None:
             self._execute("INSERT INTO records VALUES (?, ?, ?)", (mark, checksum(data), data))
+
+    def copy_records(self, other: "Ledger") -> None:
+        """Replaces every record with those of a ledger that has the same salt, or none."""
+        self._execute("DELETE FROM records")
+        for row in other._execute("SELECT * FROM records") if other._header.salt else ():
+            other._database.verified(row[1:], "a record")
+            self._execute("INSERT INTO records VALUES (?, ?, ?)", row)
 
     def advance(self, *, afresh: bool = False) -> None:
         """Starts a revision, with a random token. `afresh` makes every reader load it anew."""

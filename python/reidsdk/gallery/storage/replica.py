@@ -58,6 +58,7 @@ class Replica:
     def __init__(
         self, path: str, card: ModelCard | None, new_index: Callable[[int], Index], timeout: float
     ) -> None:
+        self.path = path
         self._database = Database(path, create=card is not None, timeout=timeout)
         self._new_index = new_index
         self._process = os.getpid()
@@ -123,11 +124,10 @@ class Replica:
             with self._database.transaction(write=False):
                 yield Edit(self._catch_up().table, self.store)
 
-    def copy_to(self, path: Path) -> int:
-        """Writes the file as it is into an empty one, and returns its number of entries."""
-        with self.consulting() as view:
+    def copy_to(self, path: Path) -> None:
+        """Writes the file as it is into an empty one."""
+        with self.consulting():
             self._database.copy_to(path)
-            return view.store.header.entries
 
     def draw_numbers(self, count: int) -> range:
         """Whole numbers from 1 that this file has never given out, nor erased as people."""

@@ -11,8 +11,10 @@ A file of format 1 is read as it is. Its first change adds the newer tables, ato
 """
 
 import json
+import os
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +22,13 @@ from numpy.typing import NDArray
 from reidsdk.errors import GalleryError
 from reidsdk.formats import check_version
 from reidsdk.gallery.storage import ledger
-from reidsdk.gallery.storage.database import Database
+from reidsdk.gallery.storage.database import DamagedError, Database
 from reidsdk.gallery.storage.segments import Graph, Header, Segment, checksum
 from reidsdk.models.card import ModelCard
 
 FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"reid")
+TIMEOUT = 30.0
 SEGMENT_BYTES = 256 * 1024
 SEGMENT_ENTRIES = 512
 _GRAPH_ENTRIES = 16384
@@ -91,6 +94,12 @@ class Store:
         fields = json.dumps(vars(self.header)).encode()
         self._execute("UPDATE header SET checksum = ?, fields = ?", (checksum(fields), fields))
 
+    def is_sound(self) -> bool:
+        """Whether SQLite finds its own structures whole."""
+        with suppress(DamagedError), self._database.reporting():
+            return bool(self._database.value("PRAGMA quick_check") == "ok")
+        return False
+
     def check_count(self, found: int) -> None:
         """Refuses a file in which whole segments have gone astray."""
         if found != self.header.entries:
@@ -131,7 +140,7 @@ class Store:
         return found.take(np.searchsorted(found.serials, serials))
 
     def rewrite(self, model: Header, segments: Iterable[Segment], site: bytes | None) -> None:
-        """Replaces the model, every entry and the site. Entries keep their serials."""
+        """Replaces the model, every entry and the site."""
         header = self.header
         header.model_name, header.fingerprint = model.model_name, model.fingerprint
         header.dimension, header.entries = model.dimension, 0
@@ -139,7 +148,8 @@ class Store:
         self.write_site(site)
         self._execute("DELETE FROM segments")
         for segment in segments:
-            self._insert(segment)
+            if len(segment.serials):
+                self.append(segment)
 
     def read_site(self) -> bytes | None:
         """The fitted site, if there is one."""
@@ -248,6 +258,17 @@ class Store:
             raise GalleryError(f"{path}: it is not a gallery; `reidsdk index` makes one")
         version = self._database.value("PRAGMA user_version")
         check_version(path, version, FORMAT_VERSION, GalleryError)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str], *, write: bool = False) -> Iterator[Store]:
+    """An existing file in one transaction, with nothing loaded into memory."""
+    with closing(Database(os.fspath(path), create=False, timeout=TIMEOUT)) as database:
+        store = Store(database, None)
+        with database.transaction(write=write):
+            store.read_header()
+            database.version()  # It raises if the file was replaced while this waited for it.
+            yield store
 
 
 def _capacity(dimension: int) -> int:
