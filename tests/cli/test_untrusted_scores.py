@@ -107,6 +107,13 @@ def test_a_useless_threshold_is_not_stored(run, threshold):
     assert read_card("small.onnx").thresholds == ()
 
 
+def test_one_sites_threshold_does_not_go_into_a_downloaded_model(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("REIDSDK_HOME", str(tmp_path))
+    shared = shutil.copy("small.onnx", tmp_path / "intel-0277.onnx")
+    assert store_threshold("intel-0277", GOOD) == Path("intel-0277.onnx")
+    assert (read_card("intel-0277.onnx").thresholds, read_card(shared).thresholds) == ((GOOD,), ())
+
+
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o644, 0o444])
 def test_storing_keeps_links_and_modes(run, mode):
     Path("small.onnx").chmod(mode)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from gallery_support import bytes_in, card, has_trace, vectors
-from live_support import ADA, BO, CY, watch
+from live_support import ADA, BO, CY, partition, watch
 from reidsdk import Gallery, Identities
 from reidsdk.errors import InputError
 from reidsdk.models.card import Threshold
@@ -288,6 +288,29 @@ def test_the_entries_of_0_1_0_are_matched_and_expire(gallery):
     gallery.new_numbers(2)
     identities = Identities(gallery, forget_after=60)
     assert watch(identities, "door", {1: ADA, 2: BO}, 1.8e9 + 70) == [("new", 3), ("matched", 2)]
+
+
+def test_an_age_is_not_taken_for_the_time_now(gallery):
+    with Identities(gallery) as identities:
+        watch(identities, "door", {1: ADA}, 1.8e9)
+        with pytest.raises(InputError, match="now is 604800"):
+            identities.expire(7 * 86400)
+    gallery.close()
+    identities.close()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("people", [1, 2, 12])
+def test_one_person_or_everybody_different_is_counted_with_no_threshold(people, seed):
+    random = np.random.default_rng(seed)
+    looks, casts = random.normal(size=(people, 128)), 0.6 * random.normal(size=(5, 128))
+    with Gallery(":memory:", card(128), threads=1) as gallery:
+        with Identities(gallery) as identities:
+            for n in range(12):
+                view = looks[n % people] + casts[n % 5] + 0.4 * random.normal(size=128)
+                watch(identities, n % 5, {n: view}, n)
+        found = partition({int(entry.track): entry.person for entry in gallery.entries()})
+    assert found == partition({n: n % people for n in range(12)})
 
 
 def test_two_of_them_may_share_a_file(tmp_path):

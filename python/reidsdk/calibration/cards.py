@@ -13,7 +13,7 @@ from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
 from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.models.engine_file import is_engine
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import MODELS, locate
 
 
 def store_threshold(
@@ -36,6 +36,7 @@ def store_threshold(
     check_rate(threshold.false_match_rate)
     check_size(threshold.gallery_size)
     check_useful(threshold)
+    model = locate(model)
     card, target = _with(read_card(model), threshold), destination(model, output)
     private = not (target.exists() or Path(model).stat().st_mode & stat.S_IROTH)
     with replacing(target, personal=private) as partial:
@@ -45,9 +46,9 @@ def store_threshold(
 
 
 def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> Path:
-    """`output`, or else the model itself. A packaged model is copied to the current folder."""
-    source, packaged = Path(model), STARTER.resolve().parent
-    if output is None and source.resolve().parent == packaged:
+    """`output`, or else the model itself. A named model is copied to the current folder."""
+    source, named = Path(model), {each.path.resolve() for each in MODELS.values()}
+    if output is None and source.resolve() in named:
         output = source.resolve().name
         if Path(output).exists():
             raise InputError(
@@ -55,8 +56,11 @@ def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | 
                 "name with --output"
             )
     target = source if output is None else Path(output)
-    if target.resolve().parent == packaged:
-        raise InputError(f"{target} is part of the installed package; give another --output")
+    if target.resolve() in named:
+        raise InputError(
+            f"{target} belongs to the installed package, and every program shares it; "
+            "give another --output"
+        )
     if target.exists() and _kind(target) != _kind(source):
         raise InputError(f"{target} exists, and is not a copy of {source}; give another --output")
     return target

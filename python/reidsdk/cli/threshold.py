@@ -38,7 +38,7 @@ def command(
             "--output",
             "-o",
             help="The model file to write.",
-            show_default="the model itself, or ./starter.onnx for the starter",
+            show_default="the model itself, or ./NAME.onnx for a named one",
         ),
     ] = None,
     plot: Annotated[Path, typer.Option(help="Where to draw the scores.")] = Path("threshold.png"),

@@ -57,7 +57,7 @@ def fit_threshold(
         gallery_size: How many entries the gallery will hold.
         false_match_rate: The share of searches for a stranger that may return a match.
         pooled: Fits it for tracks' mean vectors, in place of single crops.
-        output: The model file to write. By default it is the embedder's own, or for a packaged
+        output: The model file to write. By default it is the embedder's own, or for a named
             model a copy in the current folder.
         plot: A PNG file in which to draw the scores.
         vectors: A file from `reidsdk embed`, to save embedding again.

@@ -23,6 +23,7 @@ from reidsdk.ranking.arrays import as_integer, as_storable
 __all__ = ["Decision", "Identities", "Merge"]
 
 _STORE_EVERY = 2.0
+_MARGIN = 0.05
 
 
 class Identities:
@@ -41,7 +42,7 @@ class Identities:
         track_timeout: Seconds after which a track that is missing from the frames has ended.
         min_observations: Views before any decision, unless frames are far apart.
         max_observations: Views after which the threshold alone decides.
-        margin: In cosine.
+        margin: In cosine. It is 0.05 with a given threshold, and 0 with a learnt one.
         on_merge: Called with each `Merge`, in order, before the call that made it returns.
 
     Raises:
@@ -58,11 +59,13 @@ class Identities:
         track_timeout: float = 10.0,
         min_observations: int = 3,
         max_observations: int = 10,
-        margin: float = 0.05,
+        margin: float | None = None,
         on_merge: Callable[[Merge], object] | None = None,
     ) -> None:
         if not isinstance(gallery, Gallery):
             raise InputError(f"gallery is {gallery!r:.80}; give a Gallery(':memory:', embedder)")
+        if margin is None:
+            margin = 0.0 if threshold is None else _MARGIN
         counts = min_observations, max_observations
         if not (all(isinstance(each, Integral) for each in counts) and 1 <= counts[0] <= counts[1]):
             raise InputError(
@@ -84,13 +87,14 @@ class Identities:
             raise InputError(f"on_merge is {on_merge!r:.80}; give a function that takes a Merge")
         given = None if threshold is None else as_cosine(threshold)
         self._roster = Roster(gallery, given, forget_after)
-        self._dimension = gallery.dimension
+        self._gallery = gallery
         self._forget_after = forget_after
         self._track_timeout = min(track_timeout, forget_after)
         self._min_observations, self._max_observations = counts
         self._margin = margin
         self._on_merge = on_merge
         self._cameras: dict[str, Camera] = {}
+        self._closed = False
         self._lock = threading.RLock()
         self._catch_up()
         self._roster.honour_erasures()
@@ -110,9 +114,10 @@ class Identities:
         """
         camera, stamp = as_name(camera, "camera"), as_seconds(time, "time")
         names = as_distinct_names(tracks, "track")
-        views = unit_rows(as_storable(vectors, len(names), self._dimension), self._dimension)
+        views = unit_rows(as_storable(vectors, len(names), self._gallery.dimension), None)
         roster = self._roster
         with self._changing():
+            self._closed = False
             view = self._advance(camera, stamp)
             view.end(view.clock.now - self._forget_after)
             seen, ended = view.see(
@@ -148,9 +153,18 @@ class Identities:
         """Erases what is `forget_after` old. `observe` does too; call this while cameras rest.
 
         A track's age is taken by its camera's clock and by the machine's. `now` says that the
-        cameras' time has come further than their last frames.
+        cameras' time has come further than their last frames. Raises `InputError` if it is no
+        moment near the tracks' dates.
         """
         stamp = -inf if now is None else as_seconds(now, "now")
+        if now is not None:
+            try:
+                self._gallery.expire(now, dry_run=True)
+            except InputError as error:
+                raise InputError(
+                    f"now is {now}, which is no moment near the tracks' dates; give the cameras' "
+                    "time now, or leave it out"
+                ) from error
         with self._changing():
             self._expire(stamp)
             self._roster.honour_erasures()
@@ -160,11 +174,14 @@ class Identities:
 
     def close(self) -> None:
         """Ends every track, makes the last merges and stores it all. The gallery stays open."""
+        if self._closed:
+            return
         with self._changing():
             for view in self._cameras.values():
                 self._finish(view.end(inf))
             self._roster.review()
             self._roster.save()
+        self._closed = True
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,12 @@ from reidsdk.ranking.linkage import Floats
 
 # A wrong match cannot be undone, and a missed one is mended by a merge. So the threshold starts
 # strict, and this start weighs as much as so many tracks.
-_START, _START_WEIGHT = 0.55, 15
+_START, _START_WEIGHT = 0.5, 10
+# Where this many tracks are all one person's, the cast has taken in part of that person's look and
+# lowered every cosine. The strict start would then split them.
+_ALONE = 4
+# Fewer tracks show their people's looks more than any camera's cast.
+_LEAST = 3
 # Learning again when this share of the tracks has changed keeps its cost a track constant.
 _CHANGE = 0.25
 # A camera's cast moves fastest over its first tracks.
@@ -51,14 +56,16 @@ class Learner:
         if self.fixed:
             return
         self._site, self.threshold = None, _START
-        if tracks:
+        if len(tracks) >= _LEAST:
             vectors = np.array([track.pooled for track in tracks])
             cameras = [track.camera for track in tracks]
             self._site = Site.fit(vectors, cameras, threads=1)
             some = slice(-_THRESHOLD_SAMPLE, None)
             spans = [(track.first, track.last) for track in tracks[some]]
-            found = group(vectors[some], None, cameras[some], spans=spans, threads=1).threshold
-            self.threshold += (found - _START) * len(tracks) / (len(tracks) + _START_WEIGHT)
+            found = group(vectors[some], None, cameras[some], spans=spans, threads=1)
+            weight = 0 if found.count == 1 and len(tracks) >= _ALONE else _START_WEIGHT
+            self.threshold += (found.threshold - _START) * len(tracks) / (len(tracks) + weight)
+            self._counts |= Counter(cameras)
 
     def clean(self, vectors: Floats, cameras: Names) -> Floats:
         """Unit vectors without their cameras' casts."""
