@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,7 @@ from reidsdk.devices import gpu_number
 from reidsdk.embedding.boxes import as_edges
 from reidsdk.embedding.images import rgb_view
 from reidsdk.errors import InputError, ModelError
+from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
 from reidsdk.video.boxes import Floats, suppress, within
 
@@ -36,10 +37,10 @@ _PADDING = 114
 class Detector:
     """Intel's person detector, as a callable. Any number of threads may share one.
 
-    `model` is "intel-0013", which is downloaded on first use, or an ONNX file with the same input
-    and outputs. `device` is "cpu", "cuda" or "cuda:N". It sees people who fill at least a tenth
-    of the frame's height. `zoom=2` also looks at tiles of half the size, and so sees people half
-    as tall, at about five times the cost.
+    `model` is "intel-0013", which is downloaded on first use, an ONNX file with the same input and
+    outputs, or an engine built from one. `device` is "cpu", "cuda" or "cuda:N". It sees people who
+    fill at least a tenth of the frame's height. `zoom=2` also looks at tiles of half the size, and
+    so sees people half as tall, at about five times the cost.
     """
 
     def __init__(
@@ -47,13 +48,17 @@ class Detector:
     ) -> None:
         from reidsdk.embedding.backends.onnx_runtime import open_session, session_options
         from reidsdk.embedding.backends.onnx_runtime_cuda import open_cuda_session
+        from reidsdk.embedding.backends.tensorrt_engine import open_engine
 
         if zoom not in (1, 2, 3, 4):
             raise InputError(f"zoom is {zoom!r}; give 1, 2, 3 or 4")
         self.zoom, self._gpu = zoom, gpu_number(device or "cpu")
         self.path = locate(model)
         options = session_options(1)  # Whole frames on separate threads beat a shared layer.
-        if self._gpu is None:
+        if is_engine(self.path):
+            self._gpu = gpu_number(device or "cuda")
+            self._session: Any = open_engine(self.path, self._gpu)
+        elif self._gpu is None:
             self._session = open_session(self.path, options)
         else:
             self._session = open_cuda_session(self.path, self._gpu, options)
@@ -109,13 +114,12 @@ class Detector:
     def _run(self, planes: NDArray[np.float32]) -> list[NDArray[np.float32]]:
         """From (N, 3, H, W) BGR to (N, priors, 4) fractional boxes and (N, priors, 2) scores."""
         from reidsdk.embedding.backends.onnx_runtime import one_line
-        from reidsdk.embedding.backends.onnx_runtime_cuda import cuda_failure
 
         try:
             return list(self._session.run(["boxes", "scores"], {self._input: planes}))
         except Exception as error:  # the runtime's errors share no other base
-            if self._gpu is not None:
-                raise cuda_failure(self._gpu, error) from error
+            if self._gpu is not None:  # The GPU back ends raise our own errors.
+                raise
             raise ModelError(f"{self.path}: it cannot be run: {one_line(error)}") from error
 
 

@@ -1,5 +1,6 @@
 """From a video to its tracks: decoding, detection and embedding, at the same time."""
 
+import logging
 import os
 import warnings
 from collections import deque
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder
-from reidsdk.errors import InputError
+from reidsdk.errors import InputError, NotInstalledError
 from reidsdk.progress import Progress
 from reidsdk.video.boxes import Floats, within
 from reidsdk.video.decoding import Frame, Video, tick
@@ -101,7 +102,15 @@ def choose_finder(
         raise InputError(
             f"detector is {detector!r:.80}; give a callable, or a file of boxes as boxes="
         )
-    return Detector(device=embedder.device) if detector is None else detector
+    if detector is not None:
+        return detector
+    try:
+        return Detector(device=embedder.device)
+    except NotInstalledError:  # An engine's user may have TensorRT alone.
+        logging.getLogger("reidsdk.video").warning(
+            "the detector runs on the CPU; install reidsdk's [cuda] extra, or give its engine"
+        )
+        return Detector()
 
 
 def stretches(

@@ -49,7 +49,7 @@ class CudaSession:
         except ReidError:
             raise
         except Exception as error:  # the runtime's errors share no other base
-            raise cuda_failure(self._gpu, error) from error
+            raise _failure(self._gpu, error) from error
 
     def run(self, outputs: list[str] | None, inputs: dict[str, NDArray[Any]]) -> list[Any]:
         """As `InferenceSession.run`."""
@@ -160,7 +160,7 @@ def open_cuda_session(path: Path, gpu: int, options: Any, precision: str = "fp32
             )
         except Exception as error:
             open_session(path, options)  # raises if the fault is the file's
-            raise cuda_failure(gpu, error) from error
+            raise _failure(gpu, error) from error
     opened = CudaSession(session, gpu)
     if session.get_providers()[0] != _CUDA:
         raise DeviceError(
@@ -219,6 +219,6 @@ def _load_libraries() -> str:
     return "; ".join(line for line in lines if line.startswith("Failed to load"))
 
 
-def cuda_failure(gpu: int, error: Exception) -> DeviceError:
+def _failure(gpu: int, error: Exception) -> DeviceError:
     """The runtime's error, as ours."""
     return DeviceError(f"ONNX Runtime failed on cuda:{gpu}: {one_line(error)}")

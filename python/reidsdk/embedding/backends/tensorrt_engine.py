@@ -14,7 +14,14 @@ from reidsdk.embedding.backends.tensorrt_gpu import Gpu, call
 from reidsdk.embedding.backends.tensorrt_kernels import KernelCache
 from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, InputError, ModelError
-from reidsdk.models.engine_file import EngineHeader, Port, ports_of
+from reidsdk.models.engine_file import EngineHeader, Port, ports_of, read_any_engine
+
+
+def open_engine(path: str | os.PathLike[str], gpu: int | None) -> "Engine":
+    """Loads any engine file on GPU number `gpu`."""
+    if gpu is None:
+        raise InputError(f"{path}: an engine runs only on a GPU; for the CPU, open its .onnx model")
+    return Engine(path, *read_any_engine(path), gpu)
 
 
 class Engine:
