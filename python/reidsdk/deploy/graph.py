@@ -140,7 +140,8 @@ class Graph:
     def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The graph's vectors, each node computed in floats as the ONNX standard has it."""
         session = _session(self.to_model(), onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL)
-        return np.concatenate([session.run(None, {INPUT_NAME: crop[None]})[0] for crop in crops])
+        source = self._model.graph.input[0].name
+        return np.concatenate([session.run(None, {source: crop[None]})[0] for crop in crops])
 
     def to_model(self) -> onnx.ModelProto:
         """The graph as it now stands, without the constants that no node reads."""
