@@ -9,6 +9,7 @@ from live_support import ADA, BO, CY, partition, watch
 from reidsdk import Gallery, Identities
 from reidsdk.errors import InputError
 from reidsdk.models.card import Threshold
+from reidsdk.people.census import take_census
 
 
 @pytest.fixture
@@ -285,7 +286,7 @@ def test_a_person_is_erased_under_the_number_that_they_had_before_a_merge(galler
 def test_the_entries_of_0_1_0_are_matched_and_expire(gallery):
     for number, (look, time) in enumerate([(ADA, 1.8e9), (BO, 1.8e9 + 50)], 1):
         gallery.add(f"identities/{number}", look, person=number, camera="door", time=time, track=1)
-    gallery.new_numbers(2)
+    assert gallery.new_numbers(np.int64(2)) == range(1, 3)
     identities = Identities(gallery, forget_after=60)
     assert watch(identities, "door", {1: ADA, 2: BO}, 1.8e9 + 70) == [("new", 3), ("matched", 2)]
 
@@ -311,6 +312,15 @@ def test_one_person_or_everybody_different_is_counted_with_no_threshold(people, 
                 watch(identities, n % 5, {n: view}, n)
         found = partition({int(entry.track): entry.person for entry in gallery.entries()})
     assert found == partition({n: n % people for n in range(12)})
+
+
+def test_a_census_of_its_gallery_keeps_apart_the_people_who_had_one_track_number(gallery):
+    with Identities(gallery) as identities:
+        for start, look in [(100, ADA), (200, BO), (300, ADA)]:
+            watch(identities, "door", {1: look}, start, step=1)
+    people = take_census(gallery).people
+    visits = [[(visit.track, visit.first, visit.last) for visit in each.visits] for each in people]
+    assert visits == [[("1", 100, 102), ("1", 300, 302)], [("1", 200, 202)]]
 
 
 def test_two_of_them_may_share_a_file(tmp_path):

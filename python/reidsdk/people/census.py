@@ -15,10 +15,11 @@ from reidsdk.calibration.clusters import LOWEST, cluster
 from reidsdk.calibration.sightings import Sightings, sums
 from reidsdk.gallery import Gallery, Place
 from reidsdk.gallery.calibrating import entries_of, has_named_time, spans_of
-from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, TRACK
+from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, TRACK
 from reidsdk.gallery.origins import is_indexed, place_of
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.models.card import as_cosine
+from reidsdk.people.live.records import duration
 
 # Crops with no track are one visit while a camera sees the person at least this often.
 _GAP_SECONDS = 60.0
@@ -137,7 +138,9 @@ def take_census(
     if entries is None:
         return Census(gallery.path, gallery.model_name, LOWEST if least is None else least, ())
     names = entries.names
-    seen = Sightings.of(entries.vectors, None, names[:, CAMERA], names[:, TRACK], spans_of(entries))
+    # An entry of Identities is a whole track, whose number the tracker may have used again.
+    tracks = [None if duration(row[KEY], row[STAMP]) is not None else row[TRACK] for row in names]
+    seen = Sightings.of(entries.vectors, None, names[:, CAMERA], tracks, spans_of(entries))
     found = cluster(seen, least, threads)
     means, typical = sums(seen.rows, found.people), np.empty(len(names), np.float32)
     for rows in np.array_split(np.arange(len(names)), len(names) // 4096 + 1):
@@ -180,5 +183,6 @@ def _visit(entries: Segment, rows: NDArray[np.intp], doubtful: bool) -> Visit:
     for time, place in zip(times.copy(), places, strict=True):
         if place:
             times += time + place.start - place.seconds, time + place.end - place.seconds
+    times[0] -= duration(names[0, KEY], names[0, STAMP]) or 0
     keys = tuple(names[:, KEY].tolist())
     return Visit(names[0, CAMERA], names[0, TRACK], min(times), max(times), doubtful, keys, places)

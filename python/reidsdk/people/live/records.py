@@ -72,6 +72,14 @@ class Records:
         return lost, gained
 
 
+def duration(key: str, stamp: str | None) -> float | None:
+    """The seconds for which an entry of `Identities` was in view. None for any other entry."""
+    if not key.startswith(KEY_PREFIX):
+        return None
+    first, last = json.loads(stamp)[:2] if stamp else (0, 0)
+    return float(last - first)
+
+
 def _track(entry: Entry, vector: Floats) -> Track:
     # An entry of 0.1.0 has no stamp: only when it was last seen, on a clock that never went back.
     first, last, heard, were = (
