@@ -61,9 +61,10 @@ test-python: build/installed build/extra-dev build/openvino $(if $(X86_LINUX),bu
 	  $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 
 # Ray asks cloud metadata services about its machine, so its tests run with no network but loopback.
+# They keep bytecode, since Ray starts many Python processes and allows each only 15 s.
 ifeq ($(shell tests/scale/loopback-only echo yes 2>/dev/null),yes)
 test-scale: build/installed build/extra-dev build/extra-ray,milvus
-	tests/scale/loopback-only $(BIN)/pytest -q tests/scale
+	PYTHONDONTWRITEBYTECODE= tests/scale/loopback-only $(BIN)/pytest -q tests/scale
 else
 test-scale:
 	@echo "SKIPPED the Ray and Milvus tests: they need a network namespace (unshare --net, and ip)"
