@@ -30,6 +30,21 @@ def test_one_camera_where_everybody_is_different(count, copies):
     assert found.people.tolist() == list(range(count)) * copies
 
 
+def test_copies_do_not_change_the_threshold():
+    vectors, _, cameras, _ = site_of(80, crops=1, cameras=2, cast=0)
+    once, twice = (
+        group(np.tile(vectors[::3], (n, 1)), CARD, np.tile(cameras[::3], n)) for n in (1, 2)
+    )
+    assert twice.threshold == pytest.approx(once.threshold, abs=0.02)
+
+
+def test_look_alikes_whom_the_same_cameras_saw_are_kept_apart_more_readily():
+    vectors, people, cameras, _ = site_of(60, crops=1, cast=0, look=0.2, noise=0.2)
+    vectors[3:6] = unit(vectors[3:6] + 0.65 * unit(vectors[:3].sum(axis=0)))
+    assert same_partition(group(vectors, CARD, cameras, threshold=0.45).people, people)
+    assert group(vectors, CARD, "door", threshold=0.45).count == 59
+
+
 def test_no_rows_are_no_people():
     found = group([], CARD, [], [], [])
     assert (found.count, found.people.shape, found.doubtful.shape) == (0, (0,), (0,))

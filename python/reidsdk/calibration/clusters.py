@@ -1,19 +1,24 @@
 """Which unlabelled tracks are one person: a tree of merges, and where to cut it.
 
-No one cosine suits every site. The more people there are, the closer each one's nearest
+A merge's score is the mean cosine between its two groups, corrected for their cameras. Groups from
+different cameras may owe a low cosine to the view. Groups that several cameras each saw, and the
+same ones, have no such excuse. Within one camera the score is the plain mean cosine.
+
+No one threshold suits every site. The more people there are, the closer each one's nearest
 look-alike, and the poorer the pictures, the weaker a person's own links. So a cut is judged by its
 own clusters, and the lowest is taken that is at least
 
     _BASE + _STRANGERS * (median cosine of a cluster with its second nearest)
-          + _OWN * (median of a cluster's weakest merge)
-          + _RARITY * log(clusters / clusters of several rows)
+          + _OWN * (median score of a cluster's weakest merge)
+          + _RARITY * log(clusters / clusters of several pictures)
 
 The second nearest is a stranger even if the cut has parted a person in two. The last term raises
 the cut where hardly anybody comes back, so that the few merges there are mostly look-alikes. The
-weights were fitted on training sets alone, as sites of 1 to 600 people: see docs/people.md.
+weights were fitted on training sets alone, as sites of 1 to 600 people.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,14 +29,18 @@ from reidsdk.calibration.site import estimate_casts, remove_casts
 from reidsdk.ranking import Index
 from reidsdk.ranking.linkage import Floats, Rows, Tree, link, numbered
 
-LOWEST, _HIGHEST = 0.2, 0.85
-_BASE, _STRANGERS, _OWN, _RARITY = 0.075, 0.44, 0.36, 0.056
+LOWEST, _HIGHEST = 0.25, 0.8
+_BASE, _STRANGERS, _OWN, _RARITY = 0.14, 0.418, 0.291, 0.0725
+# A merge's distance is scaled from the least factor, for one camera against another, up by these
+# for the share of cameras in common and for the lesser group's number of cameras.
+_LEAST_FACTOR, _COMMON, _SEVERAL = 5 / 6, 1 / 6, 1 / 3
+_LEAST_COSINE = 0.2
+_COPY = 0.995  # A copy of a picture says nothing of how alike a person's pictures are.
 _SAMPLE = 256
-_STEP = 0.02
-_SETTLED = 0.003
+_STEP, _SETTLED = 0.02, 0.003
 # A cluster of at most this share of the usual size is more often someone's poor crops than a new
-# person. It joins a full-sized one that it misses by no more than the allowance.
-_STRAY_SIZE, _STRAY_ALLOWANCE = 0.25, 0.06
+# person, so it joins a full-sized one on the easiest terms.
+_STRAY_SIZE = 0.25
 # A merge is doubtful if it clears the threshold by less than this.
 _DOUBT = 0.08
 
@@ -52,17 +61,38 @@ def cluster(
         return Clusters(seen.track, threshold or LOWEST, np.empty(0, np.bool_))
     (rows, camera), apart = seen.pooled(), seen.apart
     rows = remove_casts(rows.copy(), estimate_casts(rows, camera, threads)[0], camera)
-    tree = link(rows, LOWEST if threshold is None else threshold, apart, threads)
+    tree = link(rows, _least_cosine(LOWEST if threshold is None else threshold), apart, threads)
+    tree = _scored(tree, camera)
     if threshold is None:
         threshold = LOWEST
         while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
             threshold += min(short, _STEP + short / 2)
         threshold = round(threshold + margin, 3)
-    people = _with_strays(rows, tree.cut(threshold), threshold - _STRAY_ALLOWANCE, apart, threads)
+    people = _with_strays(rows, tree.cut(threshold), _least_cosine(threshold), apart, threads)
     parts = tree.cut(threshold + _DOUBT)
     order = np.lexsort((parts, -np.bincount(parts)[parts], people))
     largest = parts[order[np.unique(people[order], return_index=True)[1]]]
     return Clusters(people[seen.track], threshold, (parts != largest[people])[seen.track])
+
+
+def _least_cosine(threshold: float) -> float:
+    """The lowest mean cosine at which a merge can pass."""
+    return min(threshold, max(_LEAST_COSINE, 1 - (1 - threshold) / _LEAST_FACTOR))
+
+
+def _scored(tree: Tree, camera: Rows) -> Tree:
+    """The tree with scores for heights. A merge scores no higher than those beneath it."""
+    parents, scores = tree.parent.tolist(), tree.height.tolist()
+    cameras, lowest = [1 << code for code in camera.tolist()], [math.inf] * len(camera)
+    for row in tree.order.tolist():
+        parent = parents[row]
+        one, other = cameras[row], cameras[parent]
+        cameras[parent] |= one
+        common = (one & other).bit_count() / cameras[parent].bit_count()
+        several = 1 - 1 / min(one.bit_count(), other.bit_count())
+        score = 1 - (1 - scores[row]) * (_LEAST_FACTOR + _COMMON * common + _SEVERAL * several)
+        scores[row] = lowest[parent] = min(score, lowest[row], lowest[parent])
+    return replace(tree, height=np.array(scores, np.float32))
 
 
 def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
@@ -75,9 +105,10 @@ def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
         scores[np.arange(len(some)), some] = -1
         place = -min(2, len(means) - 1)
         strangers = min(threshold, np.median(np.partition(scores, place)[:, place]))
-    merged, several = tree.height >= threshold, sizes > 1
+    merged = tree.height >= threshold
     weakest = np.ones(len(sizes), np.float32)
     np.minimum.at(weakest, label[merged], tree.height[merged])
+    several = weakest < _COPY
     if not several.any():
         return threshold
     rarity = math.log((len(sizes) + 1) / (np.count_nonzero(several) + 1))

@@ -19,9 +19,9 @@ class Grouping:
     """Who each row is.
 
     `people` holds numbers from 0 to `count - 1`, in the order of each person's first row.
-    `threshold` is the mean cosine, with the cameras' casts taken out, down to which groups were
-    merged. `doubtful` marks the rows that a slightly higher one would part from the rest of their
-    person.
+    `threshold` is the score down to which groups were merged: their mean cosine with the cameras'
+    casts taken out, eased between different cameras and stricter where several saw both groups.
+    `doubtful` marks the rows that a slightly higher one would part from the rest of their person.
     """
 
     people: Rows = field(repr=False)

@@ -32,11 +32,13 @@ _SEARCH_BLOCK = 2**18
 class Tree:
     """Row i's cluster joins that of row `parent[i]` at the mean cosine `height[i]`.
 
-    A row that joins nothing is its own parent, at a height of minus infinity.
+    A row that joins nothing is its own parent, at a height of minus infinity. `order` lists the
+    other rows, each after those that joined it.
     """
 
     parent: Rows
     height: Floats
+    order: Rows
 
     def cut(self, threshold: float) -> Rows:
         """Each row's cluster, numbered from 0 in the order of their first rows."""
@@ -66,7 +68,7 @@ def link(
         live = clusters.unfinished(live)
         if not merged:  # Every neighbour found is one that must be kept apart.
             k *= 4
-    return Tree(clusters.parent, clusters.height)
+    return Tree(clusters.parent, clusters.height, np.concatenate(clusters.order))
 
 
 class _Clusters:
@@ -80,6 +82,7 @@ class _Clusters:
         self.bound = np.zeros(self.count, np.float32)
         self.lowest = np.full(self.count, np.inf, np.float32)
         self.parent = np.arange(self.count)
+        self.order = [self.parent[:0]]
         self.height = np.full(self.count, -np.inf, np.float32)
 
     def search(self, live: Rows, k: int, threads: int | None) -> None:
@@ -162,6 +165,7 @@ class _Clusters:
         gone = gone[np.argsort(target[gone], kind="stable")]
         kept, starts = np.unique(target[gone], return_index=True)
         self.parent[gone] = target[gone]
+        self.order.append(gone[np.argsort(-best[gone], kind="stable")])
         # No merge may stand higher than one beneath it, or a cut would split it wrongly.
         heights = np.minimum(best[gone], self.lowest[gone])
         self.height[gone] = np.minimum(heights, self.lowest[target[gone]])
