@@ -100,7 +100,7 @@ def resize(height: int, width: int, low: int, high: int, seconds: float) -> None
 
 
 def runtime(model: Path, files: list[Path], seconds: float) -> None:
-    """The bare runtime gets ready tensors, and the best of its batch sizes and threadings counts."""
+    """The bare runtime gets ready tensors, and its best batch size and threading counts."""
     embedder = reidsdk.Embedder(model)
     height, width = embedder.card.height, embedder.card.width
     options = onnxruntime.SessionOptions()

@@ -99,6 +99,8 @@ def test_doubtful_folders_name_the_layout_that_reads_them(tmp_path, names, layou
         "20260501_c1_0001.jpg 20260502_c2_0001.jpg",
         "archive/0001.png archive/0002.png",
         "cam1/a.jpg Camera_2/a.jpg",
+        "camA/a.jpg camB/a.jpg",
+        "north/a.jpg south/a.jpg",
         "front_door/a.jpg lobby/a.jpg",
         "2026-05-01/a.jpg 2026-05-02/a.jpg",
         "cam1/2026-05-01/a.jpg cam2/2026-05-01/a.jpg",

@@ -48,6 +48,8 @@ PROGRAMS = {
 def late():
     threading.main_thread().join()
     check()
+    found = reidsdk.find(files[0], SAMPLES / "gallery", reidsdk.Embedder(sys.argv[1], threads=2))
+    assert found.results[0].matches[0].key == str(files[0])
     print("done")
 threading.Thread(target=late).start()
 """,

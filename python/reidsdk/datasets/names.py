@@ -11,12 +11,16 @@ SPLITS = {
     **dict.fromkeys(("gallery", "test", "testing"), "gallery"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
 }
-CAMERA = re.compile(r"(cam(era)?|ch(annel)?|view|c)[ _-]?\d.*|(cam(era)?|view)[ _-].+", re.I)
+CAMERA = re.compile(
+    r"(cam(era)?|ch(annel)?|view|c)[ _-]?\d.*|(cam(era)?|view)([a-d]|[ _-].+)|\d+(\.\d+){3}.*", re.I
+)
 DATE = re.compile(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d.*|\d\d?[-_.]\d\d?[-_.]20\d\d.*")
 _WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)day", re.I)
 _PLACE_OR_CONTENTS = re.compile(
     r"(.*[ _-])?(entrance|exit|lobby|door|gate|hall|corridor|parking|cctv|camera|day|night"
     r"|morning|evening|seq(uence)?|video|clip|scene|session|batch|part|archive|data(set)?"
+    r"|front|back|rear|side|left|right|north|south|east|west|indoors?|outdoors?|street|shop|store"
+    r"|office|floor|aisle|room|zone|site|location"
     r"|images|imgs|crops|frames|photos|pictures|detected|labell?ed)[ _-]?\d*",
     re.I,
 )

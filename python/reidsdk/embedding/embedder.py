@@ -28,6 +28,9 @@ from reidsdk.threads import native_call
 
 BackendName: TypeAlias = Literal["onnxruntime", "tensorrt"]
 
+# A frame's crops go to the CPU's threads all at once, so that none waits between batches.
+_MAX_BOXES = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class BoxVectors:
@@ -202,8 +205,8 @@ class Embedder:
         vectors = np.zeros((len(edges), self.card.dimension), np.float32)
         valid = _core.valid_boxes(edges, *frame.shape[:2])
         rows = valid.nonzero()[0]
-        for start in range(0, len(rows), backend.batch_size):
-            part = rows[start : start + backend.batch_size]
+        for start in range(0, len(rows), _MAX_BOXES):
+            part = rows[start : start + _MAX_BOXES]
             with native_call():
                 crops, _ = _core.crop_boxes(
                     frame, edges[part], self.card.height, self.card.width, self._cores

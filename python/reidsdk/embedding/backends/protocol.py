@@ -14,7 +14,7 @@ class Backend(Protocol):
 
     card: ModelCard
     batch_size: int
-    """The most crops that `run` is given at once."""
+    """The most crops that `run` is given at once. A `SharingBackend` takes any number."""
 
     def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """From contiguous (N, height, width, 3) RGB crops, N >= 1, to a new (N, dimension)."""
