@@ -77,7 +77,7 @@ class Graph:
         self.floats = {name for name, value in self.constants.items() if value.dtype == np.float32}
         self.floats.update(
             each.name
-            for each in (*graph.value_info, *graph.output)
+            for each in (*graph.input, *graph.value_info, *graph.output)
             if each.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
         )
         del graph.initializer[:], graph.value_info[:]
@@ -116,15 +116,17 @@ class Graph:
 
     def measure(self, crops: NDArray[Any], progress: Progress | None) -> dict[str, Levels]:
         """Every float tensor's levels, from one run for each crop."""
-        names = [name for node in self.nodes for name in node.output if name in self.floats]
         model = self.to_model()
+        source = model.graph.input[0].name
+        written = (name for node in self.nodes for name in node.output)
+        names = [name for name in (source, *written) if name in self.floats]
         model.graph.output.extend(
             onnx.ValueInfoProto(name=name) for name in names if name not in self.outputs
         )
         session = _session(model, onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL)
         seen: dict[str, Levels] = {}
         for done, crop in enumerate(crops, 1):
-            values = session.run(names, {model.graph.input[0].name: crop[None]})
+            values = session.run(names, {source: crop[None]})
             for name, value in zip(names, values, strict=True):
                 rows = value.reshape(value.shape[1] if value.ndim == 4 else 1, -1)
                 low, high = rows.min(axis=1, initial=0), rows.max(axis=1, initial=0)
