@@ -183,6 +183,6 @@ def _visit(entries: Segment, rows: NDArray[np.intp], doubtful: bool) -> Visit:
     for time, place in zip(times.copy(), places, strict=True):
         if place:
             times += time + place.start - place.seconds, time + place.end - place.seconds
-    times[0] -= duration(names[0, KEY], names[0, STAMP]) or 0
+    times.append(times[0] - (duration(names[0, KEY], names[0, STAMP]) or 0))
     keys = tuple(names[:, KEY].tolist())
     return Visit(names[0, CAMERA], names[0, TRACK], min(times), max(times), doubtful, keys, places)
