@@ -149,6 +149,10 @@ def test_saved_vectors_and_galleries_choose_the_model_that_made_them(run):
         assert find(QUERY, among).results[0].matches[0].similarity == pytest.approx(1, abs=1e-5)
 
 
+def test_a_gallery_of_ones_own_model_asks_for_it(run, site):
+    assert "name that model's file with --model" in run(f"search {QUERY} {site}").error()
+
+
 def test_a_search_loads_nothing_of_evaluation():
     program = "import sys; from reidsdk import find; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -13,6 +13,7 @@ from reidsdk.embedding import Embedder, FileVectors
 from reidsdk.embedding.vectors import embed_paths, load_vectors, maker_of
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import IMAGE_SUFFIXES, find_images
+from reidsdk.gallery.model import embedder_for
 from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
 from reidsdk.search.results import Sighting
@@ -93,7 +94,8 @@ def open_embedder(
     The other arguments, and the errors, are those of `Embedder`.
     """
     places = as_paths(among, "among")
-    check_places(places)
+    if gallery := check_places(places):
+        return embedder_for(gallery, model, device, threads)
     if model is None and (saved := next(filter(is_saved_vectors, places), None)):
         model = name_of(maker_of(saved).fingerprint)
     return Embedder(model, device, threads=threads)
