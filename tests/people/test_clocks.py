@@ -173,3 +173,34 @@ def test_a_camera_that_has_died_is_forgotten_by_the_machines_clock(gallery, mach
         else:
             (identities if how == "expire" else Identities(gallery)).expire()
         assert len(gallery) == left
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wild_clocks_trackers_and_erasures_keep_the_rules(gallery, seed):
+    random, erased, gone = np.random.default_rng(seed), set(), set()
+    looks, clocks, shown = random.normal(size=(6, 16)), np.full(2, TODAY), np.arange(4)
+    identities = Identities(
+        gallery,
+        [None, 0.8][seed % 2],
+        forget_after=200,
+        min_observations=1 + seed % 3,
+        on_merge=lambda merge: gone.add(merge.old),
+    )
+    for _ in range(250):
+        camera = random.integers(2)
+        clocks[camera] += random.choice([0.5, 0, -2, 15, 90, 900, -900], p=[0.82, *[0.03] * 6])
+        if random.random() < 0.1:
+            shown = random.permutation(6)[:4]
+        tracks = np.flatnonzero(random.random(4) < 0.7)
+        rows = looks[shown[tracks]] + 0.7 * random.normal(size=(len(tracks), 16))
+        answers = identities.observe(camera, tracks, rows, clocks[camera])
+        given = [answer.identity for answer in answers if answer.identity]
+        stored = {int(entry.person) for entry in gallery.entries()}
+        assert len(set(given)) == len(given) and set(given) <= stored
+        assert not stored & (erased | gone)
+        if stored and random.random() < 0.03:
+            erased.add(person := random.choice(sorted(stored)))
+            gallery.remove(person=person)
+    assert erased
+    identities.expire(clocks.max() + 10 * HOUR)
+    assert len(gallery) == 0

@@ -46,7 +46,8 @@ class Roster:
         lost, gained = self._records.compare()
         for track in gained:
             self.memory.put(track)
-            self._merged |= dict.fromkeys(track.were, track.decision.identity or 0)
+            identity = track.decision.identity or 0
+            self._merged |= {old: identity for old in track.were if old > identity}
         self.learner.note(len(gained))
         self._erase(lost)
         return gained
