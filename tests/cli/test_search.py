@@ -5,6 +5,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -131,11 +132,11 @@ def test_the_threshold_applies_before_the_best_are_chosen(run):
 def test_ranking_is_on_the_embedders_device(run, site, monkeypatch):
     embedder = Embedder("small.onnx")
     monkeypatch.setattr(embedder, "device", "cuda:99")
-    monkeypatch.setattr(_core, "cuda_built", lambda: True)
+    monkeypatch.setattr(_core, "cuda_devices", lambda: ["Alpha"])
     for among in ("gallery", site):
         with pytest.raises(DeviceError):
             find(QUERY, among, embedder)
-    monkeypatch.setattr(_core, "cuda_built", lambda: False)
+    monkeypatch.setattr(_core, "cuda_devices", Mock(side_effect=DeviceError("an old driver")))
     assert find(QUERY, "gallery", embedder).searched == 50
 
 

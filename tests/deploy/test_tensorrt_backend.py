@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -148,7 +149,7 @@ def test_boxes_are_cropped_where_least_is_sent(
     pixels = np.random.default_rng(1).integers(0, 256, (90, 120, 3), np.uint8)
     boxes = np.array([[10 * n, n, 10 * n + 50, 60 + 5 * n] for n in range(count)], float)
     boxes[5:6] = np.nan
-    monkeypatch.setattr(_core, "cuda_built", lambda: core)
+    monkeypatch.setattr(_core, "cuda_devices", Mock(side_effect=None if core else DeviceError))
     resident = Resident(state.driver, pixels, 1)  # not the engine's GPU
     found = Embedder(engine).embed_boxes(resident if where == "gpu" else pixels, boxes, "bgr")
     expected = cpu.embed_boxes(pixels, boxes, "bgr")

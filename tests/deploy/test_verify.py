@@ -60,6 +60,7 @@ def state(monkeypatch):
             return found
 
     monkeypatch.setattr(_core, "cuda_built", lambda: True)
+    monkeypatch.setattr(_core, "cuda_devices", lambda: ["Alpha"])
     monkeypatch.setattr(_core, "CudaFrame", partial(CudaFrame, state.driver))
     monkeypatch.setattr(module, "Index", AnyIndex)
     yield state

@@ -54,21 +54,29 @@ class Clusters(NamedTuple):
 
 
 def cluster(
-    seen: Sightings, threshold: float | None, threads: int | None, margin: float = 0.0
+    seen: Sightings,
+    threshold: float | None,
+    threads: int | None,
+    margin: float = 0.0,
+    device: str = "cpu",
 ) -> Clusters:
     """Takes the casts out of the tracks, and clusters them. `margin` raises a chosen threshold."""
     if not len(seen.rows):
         return Clusters(seen.track, threshold or LOWEST, np.empty(0, np.bool_))
     (rows, camera), apart = seen.pooled(), seen.apart
-    rows = remove_casts(rows.copy(), estimate_casts(rows, camera, threads)[0], camera)
-    tree = link(rows, _least_cosine(LOWEST if threshold is None else threshold), apart, threads)
+    rows = remove_casts(rows.copy(), estimate_casts(rows, camera, threads, device)[0], camera)
+    tree = link(
+        rows, _least_cosine(LOWEST if threshold is None else threshold), apart, threads, device
+    )
     tree = _scored(tree, camera)
     if threshold is None:
         threshold = LOWEST
         while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
             threshold += min(short, _STEP + short / 2)
         threshold = round(threshold + margin, 3)
-    people = _with_strays(rows, tree.cut(threshold), _least_cosine(threshold), apart, threads)
+    people = _with_strays(
+        rows, tree.cut(threshold), _least_cosine(threshold), apart, threads, device
+    )
     parts = tree.cut(threshold + _DOUBT)
     order = np.lexsort((parts, -np.bincount(parts)[parts], people))
     largest = parts[order[np.unique(people[order], return_index=True)[1]]]
@@ -116,13 +124,16 @@ def _wanted(rows: Floats, tree: Tree, threshold: float) -> float:
     return min(_HIGHEST, float(_BASE + _STRANGERS * strangers + _OWN * own + _RARITY * rarity))
 
 
-def _with_strays(rows: Floats, label: Rows, least: float, apart: Rows, threads: int | None) -> Rows:
+def _with_strays(
+    rows: Floats, label: Rows, least: float, apart: Rows, threads: int | None, device: str
+) -> Rows:
     sizes, means = _means(rows, label)
     small = sizes <= _STRAY_SIZE * np.quantile(sizes, 0.75)
     if not small.any():
         return label
     strays, full = np.flatnonzero(small), np.flatnonzero(~small)
-    nearest = full[Index(means[full], threads=threads).search(means[strays], 1).indices[:, 0]]
+    index = Index(means[full], device=device, threads=threads)
+    nearest = full[index.search(means[strays], 1).indices[:, 0]]
     near = np.einsum("ij,ij->i", means[strays], means[nearest]) >= least
     target = np.arange(len(sizes))
     target[strays[near]] = nearest[near]

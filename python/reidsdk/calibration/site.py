@@ -187,7 +187,9 @@ class Site:
         return cls(tuple(cameras), casts, mean, tuple(people), fingerprint, tuple(thresholds))
 
 
-def estimate_casts(tracks: Floats, camera: Rows, threads: int | None) -> tuple[Floats, Rows]:
+def estimate_casts(
+    tracks: Floats, camera: Rows, threads: int | None, device: str = "cpu"
+) -> tuple[Floats, Rows]:
     """The cast of each camera from 0 up, and how many rough people it saw, from unit `tracks`."""
     count = int(camera.max()) + 1
     most = max(_LEAST_PER_CAMERA, _SAMPLE // count)
@@ -200,7 +202,7 @@ def estimate_casts(tracks: Floats, camera: Rows, threads: int | None) -> tuple[F
         some = clean[spread(len(clean), _PAIR_SAMPLE)]
         strangers = min(float(np.quantile(some @ some.T, 0.25)), _HIGHEST_STRANGERS)
         cut = strangers + _ROUGH_CUT * (1 - strangers)
-        person = link(clean, cut, threads=threads).cut(cut)
+        person = link(clean, cut, threads=threads, device=device).cut(cut)
         casts, people = _posterior(tracks, camera, person, count)
     return casts, people
 

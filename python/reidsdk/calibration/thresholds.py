@@ -96,6 +96,7 @@ def measure_scores(
     gallery_size: int,
     cameras: Iterable[Name | None] | None = None,
     pooled: bool = False,
+    device: str = "cpu",
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Scores:
@@ -132,7 +133,7 @@ def measure_scores(
     def chances(others: int) -> NDArray[np.float64]:
         return _chance_of_being_best(others, min(gallery_size, others))
 
-    index = Index(rows, threads=threads)
+    index = Index(rows, device=device, threads=threads)
     strangers, known = np.zeros(_BINS), np.zeros(_BINS)
     wins, searches = np.zeros(len(sizes)), np.zeros(len(sizes))
     pairs: dict[tuple[int, int], float] = {}

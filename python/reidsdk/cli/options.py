@@ -24,7 +24,7 @@ ModelOption = Annotated[
 ]
 DeviceOption = Annotated[
     str | None,
-    typer.Option(help="Where the model runs: cpu, cuda or cuda:N.", show_default="cpu"),
+    typer.Option(help="Where to embed and rank: cpu, cuda or cuda:N.", show_default="cpu"),
 ]
 LayoutOption = Annotated[
     str | None,

@@ -10,6 +10,7 @@ from reidsdk.calibration.thresholds import MIN_PEOPLE
 from reidsdk.calibration.trained import without_trained
 from reidsdk.datasets import Dataset, hold_out, read_dataset
 from reidsdk.embedding import Embedder
+from reidsdk.embedding.placement import core_device
 from reidsdk.embedding.vectors import check_vectors_path, save_vectors
 from reidsdk.errors import DatasetError
 from reidsdk.evaluation.metrics import Protocol
@@ -94,7 +95,7 @@ def score_model(
     if vectors and not saved:
         save_vectors(vectors, embedder.card, [found])
 
-    trial = Trial.of(dataset, found, protocol, embedder.threads)
+    trial = Trial.of(dataset, found, protocol, embedder.threads, core_device(embedder.device))
     cosine = Run("cosine", None, trial.score())
     ranks = zip(trial.dataset.query, cosine.report.first_match, strict=True)
     scored = replace(trial.dataset, query=tuple(crop for crop, rank in ranks if rank >= 0))

@@ -62,6 +62,7 @@ class Trial:
     gallery: NDArray[np.float32]
     protocol: Protocol = "standard"
     threads: int | None = None
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
         if not (self.dataset.query and self.dataset.gallery):
@@ -77,6 +78,7 @@ class Trial:
         found: FileVectors,
         protocol: Protocol = "standard",
         threads: int | None = None,
+        device: str = "cpu",
     ) -> "Trial":
         """Picks the test split's rows out of `found`, leaving out the unreadable crops."""
         usable = dataset.without(found.unreadable)
@@ -90,7 +92,7 @@ class Trial:
             found.vectors[[rows[crop.path] for crop in split]]
             for split in (usable.query, usable.gallery)
         )
-        return cls(usable, queries, gallery, protocol, threads)
+        return cls(usable, queries, gallery, protocol, threads, device)
 
     def score(self, rerank: Rerank = None) -> Report:
         """CMC, mAP and mINP over all the queries."""
@@ -168,7 +170,7 @@ class Trial:
     @cached_property
     def _index(self) -> Index:
         """Kept, so that all the scores share one neighbour graph."""
-        return Index(self.gallery, threads=self.threads)
+        return Index(self.gallery, device=self.device, threads=self.threads)
 
     @cached_property
     def _cameras(self) -> tuple[list[str], list[str]] | tuple[None, None]:

@@ -16,6 +16,7 @@ from reidsdk.calibration.thresholds import (
 from reidsdk.calibration.trained import without_trained
 from reidsdk.datasets import Dataset, read_dataset
 from reidsdk.embedding import Embedder
+from reidsdk.embedding.placement import core_device
 from reidsdk.embedding.vectors import embed_paths
 from reidsdk.errors import DatasetError, InputError
 from reidsdk.models.card import Threshold
@@ -88,6 +89,7 @@ def fit_threshold(
         cameras=[read[row].camera for row in rows],
         gallery_size=gallery_size,
         pooled=pooled,
+        device=core_device(embedder.device),
         threads=embedder.threads,
         progress=progress,
     )

@@ -126,7 +126,10 @@ class Census:
 
 
 def take_census(
-    gallery: Gallery, threshold: float | None = None, threads: int | None = None
+    gallery: Gallery,
+    threshold: float | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Census:
     """Groups a gallery's entries into people, as `group` does, and lists each one's visits.
 
@@ -141,7 +144,7 @@ def take_census(
     # An entry of Identities is a whole track, whose number the tracker may have used again.
     tracks = [None if duration(row[KEY], row[STAMP]) is not None else row[TRACK] for row in names]
     seen = Sightings.of(entries.vectors, None, names[:, CAMERA], tracks, spans_of(entries))
-    found = cluster(seen, least, threads)
+    found = cluster(seen, least, threads, device=device)
     means, typical = sums(seen.rows, found.people), np.empty(len(names), np.float32)
     for rows in np.array_split(np.arange(len(names)), len(names) // 4096 + 1):
         typical[rows] = np.einsum("ij,ij->i", seen.rows[rows], means[found.people[rows]])

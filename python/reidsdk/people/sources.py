@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reidsdk.embedding import Embedder
+from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery
 from reidsdk.gallery.indexing import Naming, index_folder
@@ -33,7 +34,8 @@ def count_people(
 
     Args:
         source: A folder, a gallery's file or an open `Gallery`. None of them is changed.
-        model: The model that embeds a folder's pictures, on `device`.
+        model: The model that embeds a folder's pictures.
+        device: Where to embed and to group.
         naming: How a folder's paths give cameras, tracks and times.
         threshold: As for `group`; left out, it is chosen from the data.
         csv: A `.csv` file to write, with a row for each visit.
@@ -58,7 +60,7 @@ def count_people(
             if done.unreadable and not len(gallery):
                 first = next(iter(done.unreadable.values()))
                 raise InputError(f"{source}: no picture can be read; the first is {first}")
-            census = take_census(gallery, least, threads)
+            census = take_census(gallery, least, threads, core_device(embedder.device))
         census = replace(census, source=os.fspath(source), unreadable=done.unreadable)
     elif model is not None or naming not in (None, Naming()):
         raise InputError(
@@ -66,10 +68,10 @@ def count_people(
             "--pattern and --camera, or give them to `reidsdk index`"
         )
     elif isinstance(source, Gallery):
-        census = take_census(source, least, threads)
+        census = take_census(source, least, threads, core_device(device))
     else:
         with Gallery(source, threads=threads) as gallery:
-            census = take_census(gallery, least, threads)
+            census = take_census(gallery, least, threads, core_device(device))
     if csv is not None:
         write_csv(Path(csv), _rows(census))
     if report is not None:

@@ -55,13 +55,17 @@ def numbered(labels: Rows) -> Rows:
 
 
 def link(
-    vectors: Floats, floor: float, apart: Rows | None = None, threads: int | None = None
+    vectors: Floats,
+    floor: float,
+    apart: Rows | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
 ) -> Tree:
     """Merges clusters down to a mean cosine of `floor`. `apart` lists (2, P) rows never to join."""
     clusters = _Clusters(vectors, floor, np.empty((2, 0), np.int64) if apart is None else apart)
     live, k = np.arange(len(vectors)), _NEIGHBOURS
     while len(live) > 1:
-        clusters.search(live, k, threads)
+        clusters.search(live, k, threads, device)
         merged = False
         while clusters.merge():
             merged = True
@@ -85,7 +89,7 @@ class _Clusters:
         self.order = [self.parent[:0]]
         self.height = np.full(self.count, -np.inf, np.float32)
 
-    def search(self, live: Rows, k: int, threads: int | None) -> None:
+    def search(self, live: Rows, k: int, threads: int | None, device: str) -> None:
         """Finds the edges and the bounds of the `live` clusters afresh."""
         lengths = np.sqrt(np.einsum("ij,ij->i", self.means, self.means))
         # The index ranks by cosine. One more value brings each mean to unit length, and leaves
@@ -97,7 +101,7 @@ class _Clusters:
         def extended(rows: Rows, last: Floats) -> Floats:
             return np.column_stack([self.means[rows], last]) if padded else self.means[rows]
 
-        index = Index(dimension=self.means.shape[1] + padded, threads=threads)
+        index = Index(dimension=self.means.shape[1] + padded, device=device, threads=threads)
         index.reserve(len(live))
         for rows in blocks:
             index.add(extended(rows, np.sqrt(np.maximum(0, 1 - lengths[rows] ** 2))))

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
-from reidsdk import _core
 from reidsdk.calibration.thresholds import threshold_for
 from reidsdk.embedding import Embedder
+from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery
 from reidsdk.gallery.search import GroupBy
@@ -83,8 +83,7 @@ def find(
 
     with nullcontext(embedder) if embedder else open_embedder(places) as embedder:
         card, threads = embedder.card, embedder.threads
-        # The answers are the same on either device, and a build without CUDA has only one.
-        device = embedder.device if _core.cuda_built() else "cpu"
+        device = core_device(embedder.device)
 
         def least(size: int) -> float | None:
             if false_match_rate is None:

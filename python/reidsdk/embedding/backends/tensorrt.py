@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from reidsdk import _core
 from reidsdk.driver import on_its_gpu
 from reidsdk.embedding.backends.tensorrt_engine import Engine, Lane, Slot
+from reidsdk.embedding.placement import core_device
 from reidsdk.errors import DeviceError
 from reidsdk.models.engine_file import read_engine
 
@@ -26,6 +27,7 @@ class TensorRTBackend:
         self.card = header.card
         self.batch_size = 4 * header.max_batch  # several batches a call, so that they overlap
         self._engine: Engine | None = Engine(path, header, plan, gpu)
+        self._crops_on_gpu = core_device(f"cuda:{gpu}") != "cpu"
 
     def run(self, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         """The vectors of any number of crops."""
@@ -39,7 +41,7 @@ class TensorRTBackend:
         size = (self.card.height, self.card.width)
         with self._lane() as lane:
             if isinstance(frame, np.ndarray) and (
-                not _core.cuda_built() or _RESIZE_COST * len(boxes) * prod(size) * 3 < frame.size
+                not self._crops_on_gpu or _RESIZE_COST * len(boxes) * prod(size) * 3 < frame.size
             ):
                 valid = _core.valid_boxes(boxes, *frame.shape[:2])
 
