@@ -23,6 +23,7 @@ COMMANDS = [
     "threshold",
     "models",
     "train",
+    "adapt",
     "export",
     "wrap",
     "build-engine",

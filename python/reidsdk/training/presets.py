@@ -13,6 +13,11 @@ DISTILLING = replace(
 )
 """The same with a teacher."""
 
+ADAPTING = replace(
+    DISTILLING, epochs=8, epoch_pictures=512, reuse=3, batch_size=32, learning_rate=5e-4, triplet=0
+)
+"""For `adapt`: a few minutes on a CPU, whatever the number of crops."""
+
 _SMALL = Architecture(
     backbone="mobilenetv3_large_100.ra_in1k",
     last_stage="unstrided",

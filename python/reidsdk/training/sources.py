@@ -20,7 +20,8 @@ class Source:
     """A data set, or with `labelled=False` any folder of crops, which only a teacher can explain.
 
     `share` is its weight among the run's sources; without one, every picture counts alike.
-    `layout` is `read_dataset`'s. `name` and `terms` go into the model's card.
+    `layout` is `read_dataset`'s. `name` and `terms` go into the model's card. `crops`,
+    if given, are trained on in place of what `path` holds.
     """
 
     path: str | os.PathLike[str]
@@ -29,6 +30,7 @@ class Source:
     layout: str | None = None
     name: str = ""
     terms: str = ""
+    crops: tuple[Crop, ...] = ()
 
     def __post_init__(self) -> None:
         if self.share is not None and not 0 < self.share < math.inf:
@@ -68,6 +70,8 @@ class Mixture:
 
 
 def _read(source: Source, seed: int, taught: bool) -> Dataset:
+    if source.crops:
+        return Dataset(Path(source.path).name, source.crops)
     try:
         if not source.labelled:
             raise UnlabelledError(f"{source.path}: pictures with no labels need --teacher")

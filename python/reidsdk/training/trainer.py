@@ -66,7 +66,7 @@ def train(
     *,
     settings: Iterable[str] = (),
     start: str | os.PathLike[str] = "imagenet",
-    teacher: str | os.PathLike[str] | None = None,
+    teacher: str | os.PathLike[str] | Teacher | None = None,
     device: str | None = None,
     compiled: bool = False,
     time_limit: float = math.inf,
@@ -98,9 +98,9 @@ def train(
     mixture = Mixture.read(sources, chosen.recipe.seed, taught=teacher is not None)
     with joined(device) as processes:
         watcher = watcher if watcher and processes.rank == 0 else Watcher()
-        first_trained = teacher in PRESETS and teacher not in MODELS
-        follow = None
-        if teacher is not None and not first_trained:
+        first_trained = isinstance(teacher, str) and teacher in PRESETS and teacher not in MODELS
+        follow = teacher if isinstance(teacher, Teacher) else None
+        if isinstance(teacher, str | os.PathLike) and not first_trained:
             follow = Teacher.open(teacher, processes.device)
         with watcher.stage("Checking pictures") as progress:
             report = audit(mixture.dataset, read_image, progress=progress)
