@@ -103,7 +103,7 @@ def test_two_processes_may_ask_at_once(server, home, published):
 
 def test_files_put_in_place_need_no_network(server, home, published, capsys):
     def here():
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(["models", "--json"])
         return [
             each["name"] for each in json.loads(capsys.readouterr().out)["models"] if each["here"]

@@ -82,7 +82,7 @@ def test_what_cannot_be_read_is_named(tmp_path):
 
 def test_intels_embedder_gives_openvinos_vectors_at_every_precision(published, tmp_path):
     xml, model = published / "person-reidentification-retail-0277.xml", tmp_path / "0277.onnx"
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit, match=r"^0$"):
         main(["wrap", str(xml), "-o", str(model), "--like", "intel"])
     paths, embedder = find_images(SAMPLES / "queries"), Embedder(model)
     wanted = reference(xml, planes(load_crops(paths, 256, 128)))

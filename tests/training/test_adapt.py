@@ -12,7 +12,7 @@ from reidsdk.embedding import find_images
 from reidsdk.errors import DatasetError, InputError
 from reidsdk.gallery.indexing import Naming
 
-QUICK = ["epochs=2", "epoch_pictures=192", "reuse=4", "learning_rate=5e-3", "backbone_rate=1"]
+QUICK = ["epochs=2", "epoch_pictures=192", "reuse=10", "learning_rate=5e-3", "backbone_rate=1"]
 
 
 def site(folder, seed, people=32):
@@ -60,9 +60,10 @@ def test_a_model_gains_on_other_people_of_the_same_cameras_and_resumes(model, tm
 
 def test_the_old_model_is_kept_when_there_is_no_gain(model, tmp_path, capsys):
     folder, output = site(tmp_path / "site", 0), tmp_path / "new.onnx"
-    ruinous = ["--set", "epochs=1", "--set", "epoch_pictures=64", "--set", "learning_rate=1e-9"]
-    with pytest.raises(SystemExit, match="0"):
-        main(["adapt", str(folder), "-o", str(output), "--from", str(model), *ruinous, "--json"])
+    idle = ["--teacher", "starter"]
+    idle += ["--set", "epochs=1", "--set", "epoch_pictures=64", "--set", "learning_rate=1e-9"]
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["adapt", str(folder), "-o", str(output), "--from", str(model), *idle, "--json"])
     result = json.loads(capsys.readouterr().out)
     assert result["finished"] and not result["adapted"]
     assert output.read_bytes() == model.read_bytes()

@@ -292,7 +292,7 @@ def test_a_student_learns_an_onnx_teachers_own_vectors_from_unlabelled_crops(
 def test_the_command_mixes_folders_in_their_shares(people, run, tmp_path, capsys):
     command = ["train", people, "--unlabelled", people.parent / "queries", "-o", tmp_path / "run"]
     command = [*map(str, command), "--from", str(run), "--teacher", str(run), "--epochs", "1"]
-    for shares, status in (("1", "give 2 numbers"), ("70,30", "0"), ("50,50", r"shares \[70")):
+    for shares, status in (("1", "give 2 numbers"), ("70,30", "^0$"), ("50,50", r"shares \[70")):
         with pytest.raises(SystemExit, match=status):
             main([*command, "--shares", shares])
     assert Checkpoint.load(tmp_path / "run").provenance.training_data == "gallery; queries"

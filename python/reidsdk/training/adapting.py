@@ -150,8 +150,8 @@ def _split(folder: Path, crops: list[Crop]) -> Dataset:
         reason = str(error)
     if reason:
         raise DatasetError(
-            f"{folder}: adapting needs about {_FEWEST_HELD_OUT / _HELD_OUT:.0f} people who were each "
-            f"seen more than once, to hold a quarter out and check the result ({reason})"
+            f"{folder}: adapting needs about {_FEWEST_HELD_OUT / _HELD_OUT:.0f} people who were "
+            f"each seen more than once, to hold a quarter out and check the result ({reason})"
         )
     return data
 
