@@ -20,6 +20,8 @@ namespace reidsdk::cpu {
 // value, two or four groups share those bytes, the first in the low bits, as places in a Ladder.
 constexpr int64_t kPanel = 16;
 constexpr int64_t kGroup = 4;
+constexpr int64_t kLine =
+    kGroup * kPanel;                     // the bytes of one group of a panel, and of a cache line
 constexpr int64_t kBlock = 16 * kPanel;  // the rows of a BlockJob
 
 // In the notation of sketch.h.
@@ -118,6 +120,9 @@ struct BoundJob {
   const std::uint16_t* allowed;  // one a panel
   const float* limits;           // kPanel a panel: a row is also admitted up to its own limit
   float slack;
+  // Meanwhile this many cache lines for each panel are fetched, from the address `ahead` on.
+  std::uintptr_t ahead;
+  int64_t ahead_lines;
 };
 
 // One query against a block of rows, at any level of the sketch.

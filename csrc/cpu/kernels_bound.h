@@ -75,6 +75,9 @@ void bound_tile(const BoundJob& job) {
   for (int64_t p = 0; p < job.panel_count; ++p) {
     const std::uint8_t* panel = job.panels + p * panel_bytes(job.width);
     if (job.allowed[p]) {
+      for (int64_t line = p * job.ahead_lines; line < (p + 1) * job.ahead_lines; ++line) {
+        REIDSDK_PREFETCH_FAR(reinterpret_cast<const void*>(job.ahead + line * kLine));
+      }
       Wide dots[N][kPanelWides];
       panel_dots<N>(job.codes, panel + sizeof(PanelHeader), job.width, dots);
       REIDSDK_UNROLL for (int part = 0; part < kPanelWides; ++part) {

@@ -73,7 +73,7 @@ template <int kBits>
 void bound_block_at(const BlockJob& job) {
   // One query's sums would each wait for the last, so several panels go side by side.
   constexpr int kAbreast = kTile / 3 > 0 ? kTile / 3 : 1;
-  constexpr int64_t kLine = kGroup * kPanel, kLineColumns = kGroup * 8 / kBits;
+  constexpr int64_t kLineColumns = kGroup * 8 / kBits;
   const int64_t bytes = panel_bytes(job.width, kBits);
   Wide least[kPanelWides];
   for (Wide& value : least) value = splat_wide(INFINITY);

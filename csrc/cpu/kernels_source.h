@@ -14,9 +14,11 @@
 #if defined(__GNUC__)
 #define REIDSDK_UNROLL _Pragma("GCC unroll 16")
 #define REIDSDK_PREFETCH(address) __builtin_prefetch(address)
+#define REIDSDK_PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)  // into the second cache
 #else
 #define REIDSDK_UNROLL
 #define REIDSDK_PREFETCH(address)
+#define REIDSDK_PREFETCH_FAR(address)
 #endif
 
 constexpr int kPanelWides = kPanel / kWide;
@@ -247,21 +249,34 @@ Quantised quantise(const float* x, int64_t width, CodeLimits limits, std::int8_t
 // Bisects on the value. Counting has no branch to mispredict, unlike a partition. The values are
 // not negative, so their bits order as they do.
 float cut(const float* values, int64_t count, int64_t k) {
-  int32_t low = std::numeric_limits<int32_t>::max(), high = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    low = std::min(low, std::bit_cast<int32_t>(values[i]));
-    high = std::max(high, std::bit_cast<int32_t>(values[i]));
+  const int64_t whole = count / kWide * kWide;
+  float lane[kWide];
+  for (int l = 0; l < kWide; ++l) lane[l] = values[whole + l < count ? whole + l : 0];
+  const Wide tail = load_wide(lane);
+  const unsigned tail_bits = (1u << (count - whole)) - 1;
+  Wide least = tail, most = tail;
+  for (int64_t i = 0; i < whole; i += kWide) {
+    least = min(least, load_wide(values + i));
+    most = max(most, load_wide(values + i));
   }
-  for (int64_t kept = count; low < high && kept > k + k / 16;) {
+  int32_t low = std::numeric_limits<int32_t>::max(), high = 0;
+  store(lane, least);
+  for (float value : lane) low = std::min(low, std::bit_cast<int32_t>(value));
+  store(lane, most);
+  for (float value : lane) high = std::max(high, std::bit_cast<int32_t>(value));
+
+  constexpr int64_t kExcess = 16;  // one value in this many may be kept needlessly
+  for (int64_t kept = count; low < high && kept > k + k / kExcess;) {
     const int32_t middle = low + (high - low) / 2;
-    int32_t under = 0;
-    for (int64_t i = 0; i < count; ++i) under += std::bit_cast<int32_t>(values[i]) <= middle;
-    if (under >= k) {
-      high = middle;
-      kept = under;
-    } else {
-      low = middle + 1;
+    const Wide limit = splat_wide(std::bit_cast<float>(middle));
+    int64_t under = std::popcount(at_most(tail, limit) & tail_bits);
+    for (int64_t i = 0; i < whole; i += kWide) {
+      under += std::popcount(at_most(load_wide(values + i), limit));
     }
+    const bool enough = under >= k;
+    high = enough ? middle : high;
+    kept = enough ? under : kept;
+    low = enough ? low : middle + 1;
   }
   return std::bit_cast<float>(high);
 }

@@ -25,7 +25,7 @@ void Level::write(int64_t row, const RowHeader& values, const std::uint8_t* code
   header.norm[place] = values.norm;
   header.along[place] = values.along;
   const std::uint8_t* end = panel + panel_bytes;
-  for (std::uint8_t* line = panel + sizeof(PanelHeader); line < end; line += kGroup * kPanel) {
+  for (std::uint8_t* line = panel + sizeof(PanelHeader); line < end; line += kLine) {
     std::uint32_t packed = 0;
     for (int shift = 0; shift < 8; shift += bits, codes += kGroup) {
       std::uint32_t group;

@@ -8,7 +8,7 @@
 
 namespace reidsdk::cpu {
 
-// Spaces out the tries of something that keeps failing. Threads may race, which costs only time.
+// Spaces out the tries of something that mostly fails. Threads may race, which costs only time.
 class Backoff {
  public:
   bool due() {
@@ -18,8 +18,8 @@ class Backoff {
   }
   void note(bool succeeded) {
     constexpr int kMostFailures = 6;  // then one try in 32
-    const int failures = failures_ = succeeded ? 0 : std::min(failures_ + 1, kMostFailures);
-    wait_ = (1 << failures) / 2 - 1;
+    const int failures = failures_ = std::clamp(failures_ + (succeeded ? -1 : 1), 0, kMostFailures);
+    wait_ = succeeded ? 0 : (1 << failures) / 2 - 1;
   }
 
  private:

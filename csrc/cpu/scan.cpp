@@ -120,10 +120,14 @@ class TopK {
     const int64_t window = round_up(std::max(kWindow, kWindowPerResult * k_), kPanel);
     const int64_t per_result = piece_.queries <= 2 ? kRowsPerResultAlone : kRowsPerResult;
     const bool few_rows = piece_.end - piece_.begin < per_result * k_ + kSpareRows;
+    bool trusted = false;
     for (int64_t begin = piece_.begin, end; begin < piece_.end; begin = end) {
       end = std::min(begin + window, piece_.end);
-      if (!few_rows && bound(begin, end, 0, pilots_) &&
-          bound(begin, end, pilots_, piece_.queries)) {
+      // The pilots' own pass costs a second reading, so they go ahead only while there is doubt.
+      const int64_t ahead = trusted ? 0 : pilots_;
+      trusted =
+          !few_rows && bound(begin, end, 0, ahead) && bound(begin, end, ahead, piece_.queries);
+      if (trusted) {
         score_held(end);
       } else {
         end = std::min(end + kRetryGrowth * (end - piece_.begin), piece_.end);
@@ -178,9 +182,8 @@ class TopK {
       if (crowded(list)) left += list.count - k_;
     }
     InterruptScope::poll();
-    const double worthwhile = pilots_ < piece_.queries && !first
-                                  ? kPilotShare
-                                  : kProductShare + kReadingShare / piece_.queries;
+    const double worthwhile =
+        last < piece_.queries ? kPilotShare : kProductShare + kReadingShare / piece_.queries;
     return static_cast<double>(left) <= worthwhile * (last - first) * (end - begin);
   }
 

@@ -83,12 +83,17 @@ void Sweep::bound(int64_t begin, int64_t end, int64_t first, int64_t last) {
   const PanelSketch& sketch = sketch_of(scan_);
   const Level& level = sketch.levels().back();
   if (codes_.terms.empty()) codes_ = sketch.encode(scan_, piece_.query, piece_.queries, level);
-  for (int64_t i = first; i < last; i += kernels_.tile) {
+  // Each tile fetches its share of the next stripe, or the first would wait for all of it.
+  const int64_t panels = round_up(end - begin, kPanel) / kPanel;
+  const int64_t tiles = (last - first + kernels_.tile - 1) / kernels_.tile;
+  const int64_t lines = tiles > 1 ? (level.panel_bytes / kLine + tiles - 1) / tiles : 0;
+  auto ahead = reinterpret_cast<std::uintptr_t>(level.panel_of(begin)) + panels * level.panel_bytes;
+  for (int64_t i = first; i < last; i += kernels_.tile, ahead += panels * lines * kLine) {
     kernels_.bound({static_cast<int>(std::min<int64_t>(kernels_.tile, piece_.queries - i)),
                     codes_.codes.data() + i * codes_.bytes_per_query, codes_.terms.data() + i,
-                    lists.data() + i, level.panel_of(begin), round_up(end - begin, kPanel) / kPanel,
-                    sketch.columns(), begin, scan_.form == Scan::kProduct ? stripe_bias_ : nullptr,
-                    allowed_, stripe_limits_, sketch.slack()});
+                    lists.data() + i, level.panel_of(begin), panels, sketch.columns(), begin,
+                    scan_.form == Scan::kProduct ? stripe_bias_ : nullptr, allowed_, stripe_limits_,
+                    sketch.slack(), ahead, lines});
   }
 }
 
