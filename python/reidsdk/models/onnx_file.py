@@ -83,7 +83,7 @@ def _graph(parts: list[_Part]) -> memoryview:
 
 
 def _read_parts(path: str | os.PathLike[str]) -> list[_Part]:
-    """The top level of the file. Its format is simple enough to spare users the `onnx` package."""
+    """The top level of the file. Reading it here spares every start the `onnx` import."""
     parts = []
     try:
         if Path(path).stat().st_size >= 2**31:
