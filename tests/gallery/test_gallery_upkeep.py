@@ -179,22 +179,24 @@ def test_a_damaged_backup_or_another_gallerys_is_not_restored(shop):
     assert len(shop.labels()) == 9
 
 
-def test_a_site_is_seen_by_every_reader_and_leaves_no_trace(shop):
+def test_a_site_is_seen_by_every_reader_is_backed_up_and_leaves_no_trace(shop):
     with shop.open() as gallery, shop.open() as reader:
         assert reader.stored_site() is None
-        gallery.store_site(b"the first site")
-        gallery.store_site(b"the second")
-        assert reader.stored_site() == b"the second"
+        data = gallery.calibrate().to_bytes()
+        gallery.backup("copy.db")
+        assert data in shop.path.read_bytes()
         gallery.store_site(None)
         assert (reader.stored_site(), len(reader)) == (None, 9)
-    assert not any(text in shop.path.read_bytes() for text in (b"first site", b"the second"))
+        assert data not in shop.path.read_bytes()
+        restore(shop.path, "copy.db")
+        assert reader.stored_site().to_bytes() == data
 
 
 def test_reembed_keeps_labels_order_and_erasures_and_drops_the_old_vectors(shop, other, run):
     with shop.open() as gallery:
         gallery.add("shop/bob/0.bmp", old := vectors(1, 24), person="from Python")
         gallery.remove(shop.files[0])
-        gallery.store_site(b"fitted to the old model")
+        gallery.calibrate()
         before = gallery.entries()
         assert run(f"gallery reembed {DB} -m {other.path}")["entries"] == 9
         with pytest.raises(GalleryError, match="another model"):

@@ -142,7 +142,8 @@ class Database:
                 if sweep:  # A commit that frees a page cuts the file to size and ends the journal.
                     self.execute("CREATE TABLE sweep (nothing_at_all)")
                     self.execute("DROP TABLE sweep")
-                self.execute("COMMIT")
+                if write:
+                    self.execute("COMMIT")
             finally:
                 self._connection.rollback()
 

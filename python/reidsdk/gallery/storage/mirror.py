@@ -133,7 +133,12 @@ def _in_batches(segments: Iterable[Segment], take: Callable[[Segment], None]) ->
                 full, batch, size = Segment.join(batch), [], 0
                 wait()
                 taking = threading.Thread(target=work, args=(full,))
-                taking.start()
+                try:
+                    taking.start()
+                except (
+                    RuntimeError
+                ):  # Early Python 3.12 starts none after the main thread's return.
+                    take(full)
     finally:
         wait()
     if batch:
