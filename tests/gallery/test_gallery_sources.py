@@ -98,7 +98,6 @@ def test_a_folder_moved_to_another_disk_keeps_its_times_and_a_copy_is_another(sh
 
 
 def test_what_a_moved_folder_has_lost_is_reported_too(shop):
-    shop.index()
     shutil.rmtree("shop/bob")
     Path("shop").rename("shop2")
     assert counts(shop.index("shop2")) == {"moved": 6, "missing": {shop.home / "shop": 3}}

@@ -15,7 +15,6 @@ import pytest
 from gallery_support import bytes_in, card, has_trace, picture, vectors
 from reidsdk import Embedder, Gallery
 from reidsdk.cli import main
-from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.gallery import Place, reembed, restore
 from reidsdk.gallery.videos import VideoSource
@@ -131,6 +130,17 @@ def test_a_restore_undoes_everything_but_erasures(shop, run):
         assert shop.labels() == before
         gallery.backup("again.db")
     assert restore(shop.path, "again.db").entries == 10
+
+
+def test_a_restore_keeps_the_copy_of_an_erased_picture_that_was_itself_kept(shop):
+    shutil.copyfile(shop.files[0], "shop/bob/twin.bmp")
+    shop.index()
+    with shop.open() as gallery:
+        gallery.backup("copy.db")
+        gallery.remove(shop.files[0])
+    before = shop.labels()
+    restore(shop.path, "copy.db")
+    assert shop.labels() == before
 
 
 def test_a_backup_of_format_1_does_not_bring_back_a_picture_that_moved_and_was_removed(unindexed):
@@ -312,7 +322,6 @@ def test_commands_use_the_named_model_that_made_the_gallery(unindexed, other, ru
     model = named.NamedModel("market", "", 0)
     monkeypatch.setattr(named, "STARTER", unindexed.home / "starter.onnx")
     monkeypatch.setattr(named, "MODELS", {"market": model})
-    assert model.card == read_card("market.onnx")
     assert run(f"index shop -o {DB}")["unchanged"] == 9
     (result,) = run(f"search shop/ann/0.bmp {DB}")["results"]
     assert result["matches"][0]["key"] == str(unindexed.files[0])

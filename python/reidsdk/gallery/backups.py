@@ -1,22 +1,26 @@
 """Copying a gallery file while it is in use, and putting a copy back without undoing erasures."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.files import replacing
-from reidsdk.gallery.entries import PERSON, as_path
+from reidsdk.gallery.entries import KEY, ORIGIN, PERSON, as_path
 from reidsdk.gallery.erasure import crop_marks
+from reidsdk.gallery.origins import content_of
 from reidsdk.gallery.storage.database import IN_MEMORY, DamagedError, Database
 from reidsdk.gallery.storage.ledger import Erasure
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Header, Segment
 from reidsdk.gallery.storage.store import Store, opened
+
+_Twin: TypeAlias = tuple[str | None, str | None, str]
 
 
 class Restored(NamedTuple):
@@ -63,11 +67,13 @@ def restore(
     with _checked(backup, backup) as source:
         known, before = source.header, 0
         erasures: list[Erasure] = []
+        twins: set[_Twin] = set()
         if _has_data(path):
             _refuse_same_file(path, backup)
             try:
                 with opened(path) as target:
                     known, erasures = target.header, target.ledger.erasures()
+                    twins = _twins(target) if erasures else twins
                     before, sound = known.entries, target.is_sound()
             except DamagedError as error:
                 raise GalleryError(
@@ -81,13 +87,17 @@ def restore(
                 )
             if sound and not dry_run:
                 with opened(path, write=True) as target:
+                    if target.header.token != known.token:
+                        twins = _twins(target)
                     erasures = target.ledger.erasures()
-                    return Restored(*_copy(source, target, erasures, readmit), before)
+                    return Restored(*_copy(source, target, erasures, twins, readmit), before)
         with _blank(None if dry_run else path, known) as target:
-            return Restored(*_copy(source, target, erasures, readmit), before)
+            return Restored(*_copy(source, target, erasures, twins, readmit), before)
 
 
-def _copy(source: Store, target: Store, erasures: list[Erasure], readmit: bool) -> tuple[int, int]:
+def _copy(
+    source: Store, target: Store, erasures: list[Erasure], twins: set[_Twin], readmit: bool
+) -> tuple[int, int]:
     """Whatever erasure the backup knows of, its entries came later. Any other applies to them."""
     target.upgrade()
     ours, theirs = target.header, source.header
@@ -103,7 +113,9 @@ def _copy(source: Store, target: Store, erasures: list[Erasure], readmit: bool) 
 
     def marks(names: list[str | None]) -> list[int]:
         person = [] if (name := names[PERSON]) is None else [ledger.mark("person", name)]
-        return crop_marks(ledger, names) + person
+        content = content_of(names)
+        spared = {ledger.mark("content", content)} if content and _twin(names) in twins else set()
+        return [mark for mark in crop_marks(ledger, names) if mark not in spared] + person
 
     def kept(segment: Segment) -> Segment:
         listed = list(map(marks, segment.names.tolist())) if newer else [[]] * len(segment.times)
@@ -121,6 +133,19 @@ def _copy(source: Store, target: Store, erasures: list[Erasure], readmit: bool) 
     target.rewrite(theirs, map(kept, source.segments()), source.read_site())
     target.write_header()
     return ours.entries, theirs.entries - ours.entries
+
+
+def _twin(names: list[str | None]) -> _Twin:
+    return content_of(names), names[PERSON], Path(names[KEY] or "").name
+
+
+def _twins(store: Store) -> set[_Twin]:
+    """The crops that the gallery still holds. Erasing a copy of one did not erase it."""
+    twins: set[_Twin] = set()
+    with suppress(DamagedError, sqlite3.DatabaseError):
+        for segment in store.segments():
+            twins.update(_twin(names) for names in segment.names.tolist() if names[ORIGIN])
+    return twins
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from reidsdk.gallery.naming import Naming, Sources, folder_of, upwards
 from reidsdk.gallery.origins import names_a_picture
 from reidsdk.gallery.survey import is_gone, known_entries
 from reidsdk.labels import Names, as_names
+from reidsdk.models.named import name_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def describe(gallery: Gallery, person: Names = None) -> Contents:
             files[next(sources.over(file), folder_of(file)) if each.is_picture else file][file] += 1
     entries = [each.entry for each in known]
     return Contents(
-        gallery.model_name,
+        name_of(gallery.fingerprint) or gallery.model_name,
         gallery.fingerprint,
         entries,
         [

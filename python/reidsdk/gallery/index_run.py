@@ -149,7 +149,7 @@ class Run:
             for key, old in (survey.stayed | survey.moved).items()
             if old.origin is None and not any(sources.over(old.entry.key))
         ]
-        self._roots = [root, *survey.carry(sources)]
+        self._roots = [root, *survey.carry(sources, root)]
         if unnamed:
             sources.infer(root, unnamed)
         sources.add(root, naming)

@@ -10,7 +10,7 @@ import numpy as np
 
 from reidsdk.folders import Listing
 from reidsdk.gallery.entries import ORIGIN, Entry
-from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative
+from reidsdk.gallery.naming import Naming, Sources, folder_of, inside
 from reidsdk.gallery.origins import (
     digest_of,
     file_digest,
@@ -136,12 +136,12 @@ class Survey:
                 if not waiting:
                     break
 
-    def carry(self, sources: Sources) -> list[str]:
+    def carry(self, sources: Sources, root: str) -> list[str]:
         """Gives the rules of an indexed folder that has moved to its new place.
 
         Returns the old places of those that most of their entries have left.
         """
-        votes = Counter(pair for key in self.moved for pair in self._roots(key, sources))
+        votes = Counter(pair for key in self.moved for pair in self._roots(key, sources, root))
         left, carried = [], set()
         for (old, new), count in votes.most_common():
             if old in carried:
@@ -153,7 +153,7 @@ class Survey:
                 new in sources.rules and self._count_in(new)
             ):
                 sources.add(new, Naming())
-                for rule in sources.rules[old]:
+                for rule in sources.rules.get(old, []):
                     sources.add(new, rule.naming, rule.unknown)
         return left
 
@@ -181,12 +181,16 @@ class Survey:
         except OSError:
             return False
 
-    def _roots(self, key: str, sources: Sources) -> Iterator[tuple[str, str]]:
+    def _roots(self, key: str, sources: Sources, root: str) -> Iterator[tuple[str, str]]:
+        """Each indexed folder that a picture may have moved with, and where that is now."""
         was = self.moved[key].entry.key
-        for folder in sources.over(was):
-            ending = os.sep + relative(was, folder).replace("/", os.sep)
-            if key.endswith(ending):
+        folders = list(sources.over(was))
+        for folder in folders:
+            if key.endswith(ending := was[len(inside(folder)) - 1 :]):
                 yield folder, key.removesuffix(ending) or os.sep
+        # Format 1 kept no folders, so the one that is being indexed stands in.
+        if not folders and was.endswith(ending := key[len(inside(root)) - 1 :]):
+            yield was.removesuffix(ending) or os.sep, root
 
     def _count_in(self, folder: str) -> int:
         start = inside(folder)
