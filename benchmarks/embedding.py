@@ -124,11 +124,15 @@ def runtime(model: Path, files: list[Path], seconds: float) -> None:
         rivals = {"ours": ours} | {str(size): partial(bare, crops, size) for size in sizes}
         if len(crops) > 8:
             rivals["a thread a batch"] = partial(bare_apart, crops)
-        times = take_turns(rivals, seconds, turn=max(1, 20 // len(crops)), rest=0.12)
+        times = take_turns(
+            rivals, seconds * max(1, len(crops) / 32), turn=max(1, 20 // len(crops)), rest=0.12
+        )
         own, peer = times.pop("ours"), min(times.values(), key=lambda each: float(np.median(each)))
+        shared = min(float(np.median(times[str(size)])) for size in sizes) / np.median(own)
         p50, p99, bare50, bare99 = 1e3 * np.ravel([np.percentile(t, [50, 99]) for t in (own, peer)])
         print(
-            f"  {label}: {bare50 / p50:.2f} of the bare rate, {len(crops) / p50 * 1e3:.0f}/s; "
+            f"  {label}: {bare50 / p50:.2f} of the bare rate ({shared:.2f} of one session's), "
+            f"{len(crops) / p50 * 1e3:.0f}/s; "
             f"p50 {p50:.1f} ms, p99 {p99:.1f} ms (bare {bare50:.1f}, {bare99:.1f}; {len(own)} runs)"
         )
 
@@ -270,7 +274,7 @@ def main() -> None:
             return
         market = read_dataset(options.market)
         for name in options.presets.split(","):
-            files = [crop.path for crop in market.query[: 256 if name == "starter" else 32]]
+            files = [crop.path for crop in market.query[: 128 if name == "starter" else 32]]
             if name == "starter" and not parts & {"pytorch", "accuracy"}:
                 runtime(options.starter, files, options.seconds)  # It needs no export.
                 continue

@@ -86,7 +86,7 @@ def _processor() -> int | None:
 
 
 def _leave_processor(taken: int | None) -> None:
-    """Linux often leaves a new thread queued behind its parent, for longer than a batch takes."""
+    """Linux often leaves a helper queued behind its caller, for longer than a batch takes."""
     if sys.platform == "linux" and taken == _processor():
         with suppress(OSError):  # There may be no other processor to go to.
             allowed = os.sched_getaffinity(0)
@@ -131,35 +131,36 @@ def map_ahead(
     jobs: deque[_Job[Item, Result]] = deque()
     waiting: deque[_Job[Item, Result]] = deque()
     helpers: list[threading.Thread] = []
+    callers_processor = _processor()
 
-    def run_one() -> bool:
+    def run_one() -> None:
         try:
             job = waiting.popleft()
-        except IndexError:
-            return False
+        except IndexError:  # Another thread took the last.
+            return
         job.run()
-        return True
 
-    def help_out(taken: int | None) -> None:
-        _leave_processor(taken)
+    def help_out() -> None:
         with suppress(SystemExit):
-            while run_one():
-                pass
+            while waiting:
+                time.sleep(0)  # Lets the caller, who is being woken, say where it now runs.
+                _leave_processor(callers_processor)
+                run_one()
 
     def first_result() -> Result:
+        nonlocal callers_processor
         helpers[:] = [helper for helper in helpers if helper.is_alive()]
         wanted = min(threads, len(waiting)) - 1 if _exiting_thread is None else 0
         while len(helpers) < wanted:
-            helper = threading.Thread(
-                target=help_out, args=[_processor()], name="reidsdk", daemon=True
-            )
+            helper = threading.Thread(target=help_out, name="reidsdk", daemon=True)
             try:
                 helper.start()
             except RuntimeError:  # The system has no thread to spare, so the caller does more.
                 break
             helpers.append(helper)
-        while jobs[0].unfinished.locked() and run_one():
-            pass
+        while jobs[0].unfinished.locked() and waiting:
+            callers_processor = _processor()
+            run_one()
         return jobs.popleft().result()
 
     try:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,23 +32,24 @@ class Batch:
 
 @dataclass
 class _Share:
-    """One thread's pictures, from number `first` on. The rows of `files` are still to be filled."""
+    """One thread's pictures, by their numbers: files still to be read, or crops already."""
 
-    first: int
-    crops: NDArray[np.uint8]
-    files: dict[int, Encoded] = field(default_factory=dict)
+    pictures: dict[int, Encoded | NDArray[np.uint8]]
     errors: dict[int, ImageError] = field(default_factory=dict)
-    vectors: NDArray[np.float32] | None = None
 
-    def decode(self) -> NDArray[np.uint8]:
-        """Fills the files' rows, and returns the crops of all that could be read."""
-        for number, file in self.files.items():
+    def crops(self, size: tuple[int, int]) -> NDArray[np.uint8]:
+        """Those that can be read. Made only now, the array takes memory that is still warm."""
+        crops, count = np.empty((len(self.pictures), *size, 3), np.uint8), 0
+        for number, picture in self.pictures.items():
             try:
-                load_crop(file, number, None, self.crops[number - self.first])
+                if isinstance(picture, np.ndarray):
+                    crops[count] = picture
+                else:
+                    load_crop(picture, number, None, crops[count])
+                count += 1
             except ImageError as error:
                 self.errors[number] = ImageError(*error.args)  # the traceback holds the picture
-        bad = [number - self.first for number in self.errors]
-        return np.delete(self.crops, bad, axis=0) if bad else self.crops
+        return crops[:count]
 
 
 def embed_batches(
@@ -71,46 +73,40 @@ def embed_batches(
     else:
         threads = min(threads, _MAX_DECODERS)
         size = math.gcd(_SHARE, backend.batch_size)
-        if count <= backend.batch_size:
-            size = min(_SHARE, math.ceil(count / threads))
+        while size > 1 and count <= size * threads // 2:  # A few large photos still spread out.
+            size //= 2
 
-    def work(share: _Share) -> _Share:
-        share.crops = share.decode()
-        if alone:
-            share.vectors = run(alone, share.crops)
-        return share
+    def work(share: _Share) -> tuple[_Share, NDArray[Any]]:
+        crops = share.crops(shape)
+        return share, run(alone, crops) if alone else crops
 
-    shape = (size, backend.card.height, backend.card.width, 3)
-    # A GPU's next batch must be decoded whole while this one runs.
-    per_batch = math.ceil(backend.batch_size / size)
-    ahead = 0 if alone else per_batch
-    with closing(map_ahead(work, _shares(pictures, color, shape), threads, ahead)) as shares:
-        while group := list(islice(shares, per_batch)):
-            if done := [share.vectors for share in group if share.vectors is not None]:
-                vectors = np.concatenate(done)
-            else:
-                crops = np.concatenate([share.crops for share in group])
-                parts = np.split(crops, range(backend.batch_size, len(crops), backend.batch_size))
-                vectors = np.concatenate([run(backend.run, part) for part in parts])
+    shape, per_batch = (backend.card.height, backend.card.width), backend.batch_size // size
+    ahead = 0 if alone else per_batch  # A GPU's next batch is decoded whole while this one runs.
+    with closing(map_ahead(work, _shares(pictures, color, size, shape), threads, ahead)) as done:
+        while group := list(islice(done, per_batch)):
+            rows = np.concatenate([part for _, part in group])
             yield Batch(
-                vectors,
-                {number: file for share in group for number, file in share.files.items()},
-                {number: error for share in group for number, error in share.errors.items()},
+                rows if alone else run(backend.run, rows),
+                {
+                    number: picture
+                    for share, _ in group
+                    for number, picture in share.pictures.items()
+                    if not isinstance(picture, np.ndarray)
+                },
+                {number: error for share, _ in group for number, error in share.errors.items()},
             )
 
 
 def _shares(
-    pictures: Iterable[Picture], color: Color | None, shape: tuple[int, ...]
+    pictures: Iterable[Picture], color: Color | None, size: int, shape: tuple[int, int]
 ) -> Iterator[_Share]:
-    numbered, first = enumerate(pictures), 0
-    while True:
-        share, count = _Share(first, np.empty(shape, np.uint8)), 0
-        for count, (number, picture) in enumerate(islice(numbered, shape[0]), 1):
-            if (file := as_encoded(picture, f"image {number}")) is not None:
-                share.files[number] = file
-            else:  # resized at once, as a video reader may reuse the array for its next frame
-                load_crop(picture, number, color, share.crops[count - 1])
-        if not count:
-            return
-        share.crops, first = share.crops[:count], first + count
-        yield share
+    def kept(picture: Picture, number: int) -> Encoded | NDArray[np.uint8]:
+        if (file := as_encoded(picture, f"image {number}")) is not None:
+            return file
+        crop = np.empty((*shape, 3), np.uint8)
+        load_crop(picture, number, color, crop)  # A video reader may reuse its array.
+        return crop
+
+    numbered = enumerate(pictures)
+    while share := {number: kept(picture, number) for number, picture in islice(numbered, size)}:
+        yield _Share(share)
