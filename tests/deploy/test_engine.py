@@ -1,6 +1,8 @@
 """Engine builds: real ones with TensorRT-RTX, which needs no GPU, and the rest on the stand-in."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +15,7 @@ import pytest
 import stand_in_tensorrt
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.engine import build_engine
+from reidsdk.deploy.export import export
 from reidsdk.deploy.precision import convert
 from reidsdk.errors import DeviceError, InputError, ModelError
 from reidsdk.models.card import ModelCard
@@ -52,6 +55,23 @@ def test_the_starter_builds(rtx, tmp_path, precision):
     assert (header.built_for.version, header.built_for.gpu) == (rtx.__version__, None)
     assert len(plan) > 4_000_000  # it holds the weights
     assert reports[0][0] == 0 and reports[-1][0] == reports[-1][1] > 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_intels_model_builds(rtx, monkeypatch, tmp_path, precision):
+    folder = Path(os.environ.get("REIDSDK_TEST_MODELS", "/nowhere"))
+    if not (files := list(folder.glob("person-reidentification-retail-0277.*"))):
+        pytest.skip("Intel's model is not in $REIDSDK_TEST_MODELS")
+    monkeypatch.setenv("REIDSDK_HOME", str(tmp_path))
+    for file in files:
+        shutil.copy(file, tmp_path)
+    model = "intel-0277"
+    if precision == "int8":
+        options = {"precision": "int8", "target": "tensorrt", "crops": SAMPLES, "max_loss": 1}
+        [model] = export(model, tmp_path / "int8.onnx", **options).files
+    build_engine(model, tmp_path / "a.engine", precision=precision)
+    header, plan = read_engine(tmp_path / "a.engine")
+    assert header.card.precision == precision and len(plan) > 2_000_000  # it holds the weights
 
 
 def test_the_paper_preset_builds(rtx, tmp_path):

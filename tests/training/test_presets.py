@@ -14,8 +14,12 @@ from reidsdk.training.step import Step, learning_rate
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_takes_a_step_exports_and_matches_pytorch(name, people, tmp_path):
-    """Crops are small to save time, and so are the widths of the paper preset's variants."""
+    """Crops are small to save time, and so are the paper preset's variants: in their widths, and in
+    their backbone if it is the one that "paper" tests.
+    """
     narrow = ["channels=16", "head_width=8"] if name.startswith("paper-") else []
+    if narrow and PRESETS[name].architecture.backbone == PRESETS["paper"].architecture.backbone:
+        narrow.append("backbone=test_resnet")
     preset = PRESETS[name].changed(["height=128", "width=32", *narrow])
     paths = find_images(people)
     crops = torch.from_numpy(load_crops(paths[3:7], 128, 32))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -115,7 +116,8 @@ def _graph(network: DualPyramidNetwork) -> onnx.ModelProto:
     optimizer.remove_unused_nodes(program.model)
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")  # stack traces, with this machine's paths
     graph.ClearField("value_info")
     model.ir_version = _IR_VERSION

@@ -65,7 +65,7 @@ class Engine:
         """The named outputs, for a batch of any size."""
         source, *targets = ports_of(self._header.card)
         batch = inputs[source.name]
-        if (batch.shape[1:], batch.dtype) != (source.shape[1:], source.dtype):
+        if (batch.shape[1:], batch.dtype.name) != (source.shape[1:], source.dtype):
             raise InputError(f"the engine takes {source}, not {batch.dtype} {batch.shape}")
         with self.lane() as lane:
             results = lane.run(len(batch), lambda slot, rows: lane.upload(slot, batch[rows]))
