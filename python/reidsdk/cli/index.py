@@ -1,4 +1,4 @@
-"""`reidsdk index`: a folder of crops into a gallery file."""
+"""`reidsdk index`: videos, and folders of crops, into a gallery file."""
 
 import sys
 from pathlib import Path
@@ -15,15 +15,16 @@ from reidsdk.cli.options import (
     exit_if_unreadable,
     unreadable_as_json,
 )
+from reidsdk.cli.video import BoxesOption, StartOption, ZoomOption, recording
 from reidsdk.reports.tables import printable
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(help="A folder of crops; subfolders count too.")],
+    sources: Annotated[list[Path], typer.Argument(help="Videos, and folders of crops or videos.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The gallery file to create or bring up to date.")
     ] = Path("gallery.db"),
-    camera: Annotated[str | None, typer.Option(help="The camera of every picture.")] = None,
+    camera: Annotated[str | None, typer.Option(help="The camera of all that is given.")] = None,
     subfolders: Annotated[
         str, typer.Option(help="What each level of folders names: person, or camera/track, say.")
     ] = "",
@@ -34,6 +35,9 @@ def command(
             "time (Unix seconds; otherwise the file's own time is used)."
         ),
     ] = None,
+    start: StartOption = None,
+    boxes: BoxesOption = None,
+    zoom: ZoomOption = None,
     keep_missing: Annotated[
         bool, typer.Option("--keep-missing", help="Keep the entries of deleted pictures.")
     ] = False,
@@ -48,17 +52,19 @@ def command(
     threads: ThreadsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Put a folder's pictures in a gallery file. Run it again to resume, or to take in changes."""
-    from reidsdk.gallery.indexing import Naming, index_into
+    """Put videos and crops in a gallery file. Run it again to resume, or to take in changes."""
+    from reidsdk.gallery.indexing import Naming
+    from reidsdk.gallery.inputs import index_into
 
     with progress_bar("Indexing") as progress:
         done = index_into(
             output,
-            folder,
+            sources,
             model,
             device=device,
             threads=threads,
             naming=Naming(tuple(filter(None, subfolders.split("/"))), pattern, camera),
+            recording=recording(start, boxes, zoom),
             keep_missing=keep_missing,
             prune=prune,
             readmit=readmit,
@@ -66,8 +72,8 @@ def command(
         )
     if as_json:
         missing = {str(path): count for path, count in done.missing.items()}
-        unreadable = unreadable_as_json(done.unreadable)
-        print_json({"gallery": output, **vars(done), "missing": missing, "unreadable": unreadable})
+        files = {name: unreadable_as_json(vars(done)[name]) for name in ("unreadable", "damaged")}
+        print_json({"gallery": output, **vars(done), "missing": missing, **files})
     else:
         names = ["added", "updated", "unchanged", "removed", *["moved"] * bool(done.moved)]
         changes = ", ".join(f"{getattr(done, name):,} {name}" for name in names)
@@ -77,6 +83,8 @@ def command(
     for path, count in done.missing.items():
         kept = f"its {count:,} entries are kept until --prune"
         print(f"missing: {printable(path)} has vanished or emptied; {kept}", file=sys.stderr)
+    for message in done.damaged.values():
+        print(f"damaged: {printable(message)}", file=sys.stderr)
     exit_if_unreadable(done.unreadable)
-    if done.missing:
+    if done.missing or done.damaged:
         raise typer.Exit(SOME_UNREADABLE)

@@ -11,11 +11,14 @@ from reidsdk.reports.tables import printable
 
 
 def command(
-    source: Annotated[Path, typer.Argument(help="A folder of crops, or a gallery file.")],
+    source: Annotated[list[Path], typer.Argument(help="A gallery file, or folders and videos.")],
     report: Annotated[
         Path | None, typer.Option(help="An .html page to write, with crops and a timeline.")
     ] = None,
     csv: Annotated[Path | None, typer.Option(help="A .csv file to write, a row a visit.")] = None,
+    video: Annotated[
+        Path | None, typer.Option(help="An .mp4 file to write: the footage, with people's numbers.")
+    ] = None,
     threshold: Annotated[
         float | None,
         typer.Option(
@@ -39,12 +42,12 @@ def command(
     threads: ThreadsOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Count the people in a folder or a gallery, and list each one's visits. It needs no labels."""
+    """Count the people in a gallery, folders or videos, and list their visits, with no labels."""
     from reidsdk.gallery.indexing import Naming
     from reidsdk.people import count_people
     from reidsdk.people.times import describe
 
-    with progress_bar("Looking at pictures") as progress:
+    with progress_bar("Looking") as progress:
         census = count_people(
             source,
             model,
@@ -52,6 +55,7 @@ def command(
             threshold=threshold,
             csv=csv,
             report=report,
+            video=video,
             device=device,
             threads=threads,
             progress=progress,
@@ -69,6 +73,6 @@ def command(
         print(f"People: {census.count:,}. Visits: {len(rows):,}. Threshold: {census.threshold:g}.")
         if census.file_times:
             print("Times are those of the pictures' files; --pattern reads them from the names.")
-        for written in filter(None, (csv, report)):
+        for written in filter(None, (csv, report, video)):
             print(f"Wrote {printable(written)}.")
     exit_if_unreadable(census.unreadable)

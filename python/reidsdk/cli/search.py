@@ -9,13 +9,14 @@ from reidsdk.cli.console import JsonFlag, print_json, progress_bar
 from reidsdk.cli.matches import print_matches
 from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption, exit_if_unreadable
 from reidsdk.cli.reranking import RERANK, parse_rerank
+from reidsdk.cli.video import PersonOption, ask_who
 from reidsdk.reports.tables import printable
 
 _GALLERY = "With a gallery file"
 _PATHS = typer.Argument(
     metavar="QUERY... AMONG...",
-    help="Pictures to look for, or one folder of them; then the folders or .npz files to search, "
-    "or one gallery file.",
+    help="Pictures or moments (hall.mp4@1:23) to look for, or one folder of pictures; then the "
+    "folders or .npz files to search, or one gallery file.",
 )
 _RATE = typer.Option(help="The share of searches for a stranger that may return a match: 0.01.")
 _CAMERA = typer.Option(help="Only this camera; repeatable.", rich_help_panel=_GALLERY)
@@ -27,6 +28,7 @@ _GROUP_BY = typer.Option(help="Keep each group's best match.", rich_help_panel=_
 
 def command(
     paths: Annotated[list[Path], _PATHS],
+    person: PersonOption = None,
     k: Annotated[int, typer.Option("--top", "-k", min=1, help="Matches for each query.")] = 10,
     rerank: Annotated[str, RERANK] = "none",
     threshold: Annotated[
@@ -53,12 +55,16 @@ def command(
     queries, among = split_arguments(paths)
     start = as_moment(since, "--since") if since else None
     end = as_moment(until, "--until") if until else None
-    with open_embedder(among, model, device, threads) as embedder, progress_bar("Searching") as bar:
+    with (
+        open_embedder(among, model, device, threads) as embedder,
+        progress_bar("Searching", at_once=False) as bar,
+    ):
         found = find(
             queries,
             among,
             embedder,
             k=k,
+            person=ask_who if person is None else person,
             rerank=parse_rerank(rerank, embedder.card),
             threshold=threshold,
             false_match_rate=false_match_rate,

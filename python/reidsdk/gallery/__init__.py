@@ -6,18 +6,23 @@ from reidsdk.calibration.unlabelled import estimate_threshold
 from reidsdk.gallery.backups import restore
 from reidsdk.gallery.entries import Entry, Hit
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.gallery.inputs import index_into
 from reidsdk.gallery.model import embedder_for
 from reidsdk.gallery.origins import Place
 from reidsdk.gallery.reembedding import reembed
+from reidsdk.gallery.video_indexing import Recording, index_video
 
 __all__ = [
     "Entry",
     "Gallery",
     "Hit",
     "Place",
+    "Recording",
     "Scores",
     "embedder_for",
     "estimate_threshold",
+    "index_into",
+    "index_video",
     "measure_scores",
     "reembed",
     "restore",

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import ImageError, InputError
-from reidsdk.folders import Listing, list_files
+from reidsdk.folders import VIDEO_SUFFIXES, Listing, list_files
 from reidsdk.gallery.entries import ORIGIN, Entry, label_table
 from reidsdk.gallery.erasure import admit
 from reidsdk.gallery.gallery import Gallery
@@ -229,7 +229,7 @@ def pictures_of(root: str, held: int, prune: bool) -> Listing:
     """The folder's pictures. `held` entries came from it, so an empty one may be unmounted."""
     try:
         listing = list_files(root)
-        if not listing.files:
+        if not (listing.files or list_files(root, VIDEO_SUFFIXES).files):
             raise ImageError(next(iter(listing.unreadable.values()), f"{root}: holds no pictures"))
     except ImageError as error:
         if not held:

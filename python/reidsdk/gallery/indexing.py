@@ -4,24 +4,26 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.index_run import Run, pictures_of, unlabelled
-from reidsdk.gallery.model import embedder_for
+from reidsdk.gallery.index_run import Run
 from reidsdk.gallery.naming import Naming as Naming
-from reidsdk.gallery.naming import relative
 from reidsdk.progress import Progress
+
+COUNTS = ("added", "updated", "unchanged", "removed", "moved", "erased")
 
 
 @dataclass(frozen=True)
 class Indexed:
-    """What `index_folder` did, in pictures, and how many `entries` the gallery now has.
+    """What indexing did, in pictures and tracks, and how many `entries` the gallery now has.
 
     `unreadable` maps each file or subfolder that was left out to the reason. `erased` counts the
     pictures left out because their entries were removed or expired. `missing` maps each folder or
     video that has vanished or emptied to the number of its entries, which were kept.
+    `damaged` says what is wrong with each video that was only partly read.
     """
 
     added: int
@@ -33,6 +35,7 @@ class Indexed:
     erased: int = 0
     missing: Mapping[Path, int] = field(default_factory=dict)
     entries: int = 0
+    damaged: Mapping[Path, str] = field(default_factory=dict)
 
 
 def index_folder(
@@ -71,36 +74,6 @@ def index_folder(
             run.clear_gone(edit, prune)
     run.rewrite()
     run.embed(embedder, progress)
-    names = ("added", "updated", "unchanged", "removed", "moved", "erased")
-    counts = {name: run.counts[name] for name in names}
+    counts: dict[str, Any] = {name: run.counts[name] for name in COUNTS}
     unreadable = run.survey.unreadable
     return Indexed(**counts, unreadable=unreadable, missing=dict(run.missing), entries=len(gallery))
-
-
-def index_into(
-    path: str | os.PathLike[str],
-    folder: str | os.PathLike[str],
-    model: str | os.PathLike[str] | None = None,
-    *,
-    device: str | None = None,
-    threads: int | None = None,
-    naming: Naming | None = None,
-    keep_missing: bool = False,
-    prune: bool = False,
-    readmit: bool = False,
-    progress: Progress | None = None,
-) -> Indexed:
-    """As `index_folder`, for the gallery file at `path`, which is created if need be.
-
-    `model`, `device` and `threads` are as for `embedder_for`.
-    """
-    if not Path(path).exists():  # A refused run must leave no empty gallery, which matches nobody.
-        root = os.path.realpath(folder)
-        for key in map(str, pictures_of(root, 0, False).files):
-            (naming or Naming()).label(unlabelled(key), relative(key, root))
-    with (
-        embedder_for(path, model, device, threads) as embedder,
-        Gallery(path, embedder, threads=threads) as gallery,
-    ):
-        flags = {"keep_missing": keep_missing, "prune": prune, "readmit": readmit}
-        return index_folder(gallery, embedder, folder, naming=naming, progress=progress, **flags)

@@ -20,6 +20,7 @@ from reidsdk.gallery.storage.segments import Header, Segment
 from reidsdk.gallery.survey import Known, known_entries, look_at
 from reidsdk.gallery.videos import forget_videos, video_digest
 from reidsdk.progress import Progress
+from reidsdk.video import read_crops
 
 VideoCrops: TypeAlias = Callable[[str, Sequence[Place]], Iterable[NDArray[np.uint8]]]
 """Given a video file and places in order of time, gives the RGB pixels of each one's box."""
@@ -63,8 +64,6 @@ def reembed(
     allows erasing them. `dry_run` only looks for the pictures. `video_crops` replaces the
     way that crops are read from videos.
     """
-    from reidsdk.video import read_crops  # Opening a gallery need not wait for this.
-
     with Gallery(path, threads=1) as gallery:
         work = _Work(gallery.path, embedder, prune or dry_run, video_crops or read_crops)
         while True:

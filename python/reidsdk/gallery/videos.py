@@ -52,9 +52,9 @@ class VideoSource:
     ) -> None:
         self.path = str(Path(path).parent.resolve() / Path(path).name)
         self._gallery, self._readmit = gallery, readmit
-        self._digest = video_digest(path)
+        self.digest = video_digest(path)
         with gallery._replica.editing() as edit:
-            self._record = edit.store.ledger.record("video", self._digest)
+            self._record = edit.store.ledger.record("video", self.digest)
             self.moved = self._follow(edit)
         self.finished: bool = bool(self._record and self._record["finished"] and not readmit)
         self.state: Any = self._record["state"] if self._record and not readmit else None
@@ -80,11 +80,11 @@ class VideoSource:
         """
         places = [self._checked(place) for place in places]
         names, times = label_table([p.key for p in places], person, camera, time, track, None)
-        names[:, ORIGIN] = [video_origin(self._digest, place) for place in places]
+        names[:, ORIGIN] = [video_origin(self.digest, place) for place in places]
         new = Segment.new(names, times, as_storable(vectors, len(places), self._gallery.dimension))
         with self._gallery._replica.editing() as edit:
             ledger = edit.store.ledger
-            if ledger.record("video", self._digest) != self._record:
+            if ledger.record("video", self.digest) != self._record:
                 raise GalleryError(
                     f"{self.path}: another run is adding it to {self._gallery.path}, or the "
                     "gallery was restored; index it again"
@@ -93,8 +93,8 @@ class VideoSource:
             replaced = [] if self._record else self._overwritten(edit)
             forget_videos(edit, np.array(replaced, np.intp))
             edit.put(new, replaced)
-            ledger.write_record("video", self._digest, {"state": state, "finished": finished})
-            record = ledger.record("video", self._digest)
+            ledger.write_record("video", self.digest, {"state": state, "finished": finished})
+            record = ledger.record("video", self.digest)
         self._record, self.state, self.finished = record, record["state"], finished
         return len(new.serials)
 
@@ -107,7 +107,7 @@ class VideoSource:
         return [
             row
             for (digest, file), rows in edit.table.videos().items()
-            if file == self.path and digest != self._digest
+            if file == self.path and digest != self.digest
             for row in rows
             if edit.table.alive[row]
         ]
@@ -116,7 +116,7 @@ class VideoSource:
         rows = [
             row
             for (digest, file), rows in edit.table.videos().items()
-            if digest == self._digest and file != self.path and not self._is_at(file)
+            if digest == self.digest and file != self.path and not self._is_at(file)
             for row in rows
             if edit.table.alive[row]
         ]
@@ -125,13 +125,13 @@ class VideoSource:
             for names in moved.names:
                 if place := place_of(names[ORIGIN]):
                     place = place._replace(file=self.path)
-                    names[KEY], names[ORIGIN] = place.key, video_origin(self._digest, place)
+                    names[KEY], names[ORIGIN] = place.key, video_origin(self.digest, place)
             edit.put(moved, rows)
         return len(rows)
 
     def _is_at(self, file: str) -> bool:
         try:
-            return video_digest(file) == self._digest
+            return video_digest(file) == self.digest
         except InputError:
             return False
 

@@ -19,6 +19,7 @@ from reidsdk.people.crops import VideoCrops, best_crops, crop_pictures
 from reidsdk.people.times import clock, describe, duration, moment
 from reidsdk.progress import Progress
 from reidsdk.reports.tables import printable
+from reidsdk.video import read_crops
 
 MAX_PEOPLE = 5000
 _MAX_CROPS = 12_000
@@ -32,7 +33,7 @@ _COLOURS = 8
 def write_report(
     path: str | os.PathLike[str],
     census: Census,
-    video_crops: VideoCrops | None = None,
+    video_crops: VideoCrops | None = read_crops,
     progress: Progress | None = None,
 ) -> None:
     """Writes the count, the cameras' timeline, the moves, and each person's crops and visits.

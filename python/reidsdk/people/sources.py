@@ -2,81 +2,103 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
-from reidsdk.gallery import Gallery
-from reidsdk.gallery.indexing import Naming, index_folder
+from reidsdk.gallery import Gallery, embedder_for
+from reidsdk.gallery.indexing import Naming
+from reidsdk.gallery.inputs import Inputs, Paths
 from reidsdk.models.card import as_cosine
 from reidsdk.people.census import Census, take_census
+from reidsdk.people.footage import write_video
 from reidsdk.people.report import write_report
 from reidsdk.people.times import moment
 from reidsdk.progress import Progress
 from reidsdk.reports.tables import write_csv
+from reidsdk.video.decoding import is_video
+from reidsdk.video.drawing import check_output
 
 
 def count_people(
-    source: Gallery | str | os.PathLike[str],
+    source: Gallery | Paths,
     model: str | os.PathLike[str] | None = None,
     *,
     naming: Naming | None = None,
     threshold: float | None = None,
     csv: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
+    video: str | os.PathLike[str] | None = None,
     device: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Census:
-    """Finds the people in a folder of crops or a gallery, and each one's visits.
+    """Finds the people in a gallery, or in folders and videos, and each one's visits.
 
     Args:
-        source: A folder, a gallery's file or an open `Gallery`. None of them is changed.
-        model: The model that embeds a folder's pictures.
+        source: Folders and videos, a gallery's file or an open `Gallery`. None is changed.
+        model: The model that embeds pictures and videos.
         device: Where to embed and to group.
         naming: How a folder's paths give cameras, tracks and times.
         threshold: As for `group`; left out, it is chosen from the data.
         csv: A `.csv` file to write, with a row for each visit.
         report: An `.html` file to write, which needs no other.
+        video: An `.mp4` file to write: the footage, with each person's number drawn on it.
 
     Raises:
-        InputError: There is no such source, a folder has no readable picture, or a gallery is
+        InputError: There is no such source, no picture or video can be read, or a gallery is
             given with a model or a naming.
     """
     for path, suffixes in ((csv, (".csv",)), (report, (".html", ".htm"))):
         if path is not None and Path(path).suffix.lower() not in suffixes:
             raise InputError(f"{path}: give that file a name that ends in {suffixes[0]}")
     least = None if threshold is None else as_cosine(threshold)
-    if not (isinstance(source, Gallery) or Path(source).exists()):
-        raise InputError(f"{source}: no such folder or gallery")
-    if not isinstance(source, Gallery) and Path(source).is_dir():
-        with (
-            Embedder(model, device=device, threads=threads) as embedder,
-            Gallery(":memory:", embedder, threads=threads) as gallery,
-        ):
-            done = index_folder(gallery, embedder, source, naming=naming, progress=progress)
+    if video is not None:
+        check_output(video)
+    with ExitStack() as stack:
+        given = source if isinstance(source, Gallery) else _gallery_or_inputs(source)
+        embedder = None
+        if isinstance(given, list):
+            embedder = stack.enter_context(Embedder(model, device=device, threads=threads))
+            gallery = stack.enter_context(Gallery(":memory:", embedder, threads=threads))
+            done = Inputs(given).index(gallery, embedder, naming, progress)
+            name = os.path.commonpath(map(os.path.abspath, given)) if given[1:] else str(given[0])
             if done.unreadable and not len(gallery):
                 first = next(iter(done.unreadable.values()))
-                raise InputError(f"{source}: no picture can be read; the first is {first}")
+                raise InputError(f"{name}: no picture can be read; the first is {first}")
             census = take_census(gallery, least, threads, core_device(embedder.device))
-        census = replace(census, source=os.fspath(source), unreadable=done.unreadable)
-    elif model is not None or naming not in (None, Naming()):
-        raise InputError(
-            "a gallery has its vectors and labels already; leave out --model, --subfolders, "
-            "--pattern and --camera, or give them to `reidsdk index`"
-        )
-    elif isinstance(source, Gallery):
-        census = take_census(source, least, threads, core_device(device))
-    else:
-        with Gallery(source, threads=threads) as gallery:
+            census = replace(census, source=name, unreadable={**done.unreadable, **done.damaged})
+        elif (model is not None and video is None) or naming not in (None, Naming()):
+            raise InputError(
+                "a gallery has its vectors and labels already; leave out --model, --subfolders, "
+                "--pattern and --camera, or give them to `reidsdk index`"
+            )
+        else:
+            if not isinstance(given, Gallery):
+                given = stack.enter_context(Gallery(given, threads=threads))
+            gallery = given
             census = take_census(gallery, least, threads, core_device(device))
-    if csv is not None:
-        write_csv(Path(csv), _rows(census))
-    if report is not None:
-        write_report(report, census, progress=progress)
+        if csv is not None:
+            write_csv(Path(csv), _rows(census))
+        if report is not None:
+            write_report(report, census, progress=progress)
+        if video is not None:
+            embedder = embedder or stack.enter_context(
+                embedder_for(gallery.path, model, device, threads)
+            )
+            write_video(video, census, gallery, embedder, progress=progress)
     return census
+
+
+def _gallery_or_inputs(source: Paths) -> Path | list[Path]:
+    paths = [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such folder or gallery, and no such video")
+    return paths[0] if len(paths) == 1 and paths[0].is_file() and not is_video(paths[0]) else paths
 
 
 def _rows(census: Census) -> Iterator[tuple[object, ...]]:

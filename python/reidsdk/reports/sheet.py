@@ -3,10 +3,12 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from reidsdk.embedding.images import read_image
@@ -29,12 +31,17 @@ _ACCENTS = {True: "#12805c", False: "#d92d20", None: "#2f5bd3"}
 
 @dataclass(frozen=True)
 class Tile:
-    """One picture. `correct` says whether a match is the query's person, where that is known."""
+    """One picture. `correct` says whether a match is the query's person, where that is known.
+
+    `pixels` are shown in place of the file, and `note` in place of its name.
+    """
 
     path: Path
     caption: str = ""
     similarity: float | None = None
     correct: bool | None = None
+    pixels: NDArray[np.uint8] | None = field(default=None, compare=False, repr=False)
+    note: str | None = None
 
 
 Row = tuple[Tile, Sequence[Tile]]
@@ -98,10 +105,12 @@ def write_sheet(
         page.save(partial, exif=exif, quality=92, compress_level=2)
 
 
-def thumbnail(path: Path, width: int, height: int) -> Image.Image:
+def thumbnail(source: Path | NDArray[np.uint8], width: int, height: int) -> Image.Image:
     """The picture fitted into a grey frame of this size; the bare frame if it cannot be read."""
     try:
-        picture = Image.fromarray(read_image(path, shrink=True))
+        picture = Image.fromarray(
+            read_image(source, shrink=True) if isinstance(source, Path) else source
+        )
     except ImageError:
         blank = Image.new("RGB", (width, height), _EDGE)
         centre = (width // 2, height // 2)
@@ -140,7 +149,8 @@ def _draw_tile(
     draw, (left, top) = ImageDraw.Draw(page), corner
     right, bottom = left + _WIDTH - 1, top + _SCORE + _HEIGHT
     draw.rounded_rectangle((left, top, right, top + 2 * _SCORE), 6, accent)
-    page.paste(thumbnail(tile.path, _WIDTH, _HEIGHT), (left, top + _SCORE))
+    source = tile.path if tile.pixels is None else tile.pixels
+    page.paste(thumbnail(source, _WIDTH, _HEIGHT), (left, top + _SCORE))
     middle = top + _SCORE // 2
     draw.text((left + 8, middle), label, _CARD, _font(16), anchor="lm")
     if tile.similarity is not None:
@@ -150,7 +160,7 @@ def _draw_tile(
         draw.line((x - 4, y - 4, x + 4, y + 4), _CARD, 2)
         draw.line((x - 4, y + 4, x + 4, y - 4), _CARD, 2)
     _write(draw, (left, bottom + 7), tile.caption or tile.path.parent.name, 14, _INK, _WIDTH)
-    _write(draw, (left, bottom + 25), tile.path.name, 12, _FAINT, _WIDTH)
+    _write(draw, (left, bottom + 25), tile.note or tile.path.name, 12, _FAINT, _WIDTH)
 
 
 def _write(

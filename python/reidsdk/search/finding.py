@@ -3,6 +3,7 @@
 import os
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from reidsdk.calibration.thresholds import threshold_for
@@ -11,6 +12,7 @@ from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery
 from reidsdk.gallery.search import GroupBy
+from reidsdk.gallery.video_indexing import find_places, video_keys
 from reidsdk.labels import Between, Names, as_names
 from reidsdk.models.card import Threshold, as_cosine
 from reidsdk.progress import Progress
@@ -18,7 +20,9 @@ from reidsdk.ranking import Index, Matches, Rerank
 from reidsdk.reports.sheet import check_sheet_path, write_sheet
 from reidsdk.reports.tables import check_csv_path, write_csv
 from reidsdk.search.results import Findings, Match, Result
+from reidsdk.search.scenes import Choice, gather_queries
 from reidsdk.search.sources import Paths, Pool, as_paths, check_places, gather, open_embedder
+from reidsdk.video.detection import Detect
 
 
 def find(
@@ -27,6 +31,8 @@ def find(
     embedder: Embedder | None = None,
     *,
     k: int = 10,
+    person: Choice = None,
+    detector: Detect | None = None,
     rerank: Rerank = None,
     threshold: float | Threshold | None = None,
     false_match_rate: float | None = None,
@@ -41,12 +47,16 @@ def find(
     """Ranks crops by how much they look like the person in each query.
 
     Args:
-        queries: Pictures of one person each, or folders of them.
+        queries: Pictures of one person each, or folders of them; or moments of videos, as
+            `hall.mp4@1:23`. Against a gallery of videos, a picture may be an uncropped photo.
         among: Folders and `.npz` files of vectors, or one gallery file. Where there are several,
             a match's `camera` is the one that it is from.
         embedder: By default, the named model that made `among`'s vectors, or the starter.
             If it is on a GPU, so is the ranking.
         k: The most matches for a query.
+        person: Who is meant where a query shows several: from 1 at the left, or a callable
+            from the query and its `Scene` to that number. 0 takes the whole picture.
+        detector: Finds the people in queries, as for `reidsdk.video.tracks`.
         rerank: As for `Index.search`.
         threshold: The least plain cosine of a match.
         false_match_rate: The share of searches for a stranger that may return a match. It takes
@@ -92,9 +102,18 @@ def find(
 
         if not gallery_file:
             least(1)  # A model with no such threshold is refused before anything is embedded.
-        asked = gather(asking, embedder, skip=skip, progress=progress)
+        ask = partial(
+            gather_queries,
+            asking,
+            embedder,
+            person=person,
+            detector=detector,
+            skip=skip,
+            progress=progress,
+        )
         if gallery_file:
             with Gallery(gallery_file, card, device=device, threads=threads) as gallery:
+                asked = ask(among_videos=bool(video_keys(gallery)))
                 size, unreadable = len(gallery), asked.unreadable
                 named = _known_cameras(gallery, cameras)
                 _known_cameras(gallery, query_camera)
@@ -103,8 +122,13 @@ def find(
                 hits = gallery.search(
                     asked.vectors, k, rerank, named, between, group_by, given, query_camera
                 )
-            matches = [[Match(**hit._asdict()) for hit in found] for found in hits]
+                where = find_places(gallery, [hit.key for found in hits for hit in found])
+            matches = [
+                [Match(**hit._asdict(), place=where.get(hit.key)) for hit in found]
+                for found in hits
+            ]
         else:
+            asked = ask(among_videos=False)
             several = len(places) > 1
             pool = gather(places, embedder, as_cameras=several, skip=skip, progress=progress)
             size, unreadable = len(pool.sightings), asked.unreadable | pool.unreadable

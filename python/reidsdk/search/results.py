@@ -1,19 +1,29 @@
 """What a search found, and its forms as JSON, as a table and as a contact sheet."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from reidsdk.errors import ReidError
+from reidsdk.gallery import Place
 from reidsdk.labels import local_time
-from reidsdk.reports.sheet import Row, Tile
+from reidsdk.reports.sheet import MAX_MATCHES, MAX_QUERIES, Row, Tile
+from reidsdk.video import read_crops
+from reidsdk.video.decoding import clock
 
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
     """One crop of one person. `key` is a picture's path, or a gallery's key for it.
 
-    `time` is in Unix seconds. A label that is not known is None.
+    `time` is in Unix seconds. A label that is not known is None. `place` says where in a video it
+    is, and `pixels` are those of a query that was cut from a larger picture.
     """
 
     key: str
@@ -21,20 +31,31 @@ class Sighting:
     camera: str | None = None
     time: float | None = None
     track: str | None = None
+    place: Place | None = None
+    pixels: NDArray[np.uint8] | None = field(default=None, compare=False, repr=False)
 
     def labels(self) -> dict[str, Any]:
         """All but the key, as JSON values. The time is local, in ISO 8601."""
         labels = {name: getattr(self, name) for name in LABELS}
         if self.time is not None:
             labels["time"] = local_time(self.time)
+        if place := self.place:
+            labels |= {
+                "video": place.file,
+                "start": round(place.start, 3),
+                "end": round(place.end, 3),
+            }
+            labels |= {"frame": place.frame, "box": [round(edge, 1) for edge in place.box]}
         return labels
 
     def tile(self, similarity: float | None = None) -> Tile:
         """Its picture, for a contact sheet."""
-        return Tile(Path(self.key), self.person or self.camera or "", similarity)
+        note = self.place and f"{clock(self.place.start)} to {clock(self.place.end)}"
+        caption = self.person or self.camera or ""
+        return Tile(Path(self.key), caption, similarity, pixels=self.pixels, note=note)
 
 
-LABELS = tuple(field.name for field in fields(Sighting) if field.name != "key")
+LABELS = ("person", "camera", "time", "track")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,7 +98,9 @@ class Findings:
 
     def table(self) -> Iterator[tuple[object, ...]]:
         """A header, then a row for each match. A query with no match has a row of its own."""
-        names = ("key", "similarity", "distance", *LABELS)
+        names: tuple[str, ...] = ("key", "similarity", "distance", *LABELS)
+        if any(match.place for each in self.results for match in each.matches):
+            names = (*names, "video", "start", "end")
         yield "query", "rank", *names
         for each in self.results:
             for rank, match in enumerate(each.matches, 1):
@@ -87,7 +110,17 @@ class Findings:
 
     def tiles(self) -> list[Row]:
         """The rows of a contact sheet."""
-        return [
-            (each.query.tile(), [match.tile(match.similarity) for match in each.matches])
-            for each in self.results
-        ]
+        videos: dict[str, set[Place]] = defaultdict(set)
+        for each in self.results[:MAX_QUERIES]:
+            for place in filter(None, (match.place for match in each.matches[:MAX_MATCHES])):
+                videos[place.file].add(place)
+        crops: dict[Place | None, NDArray[np.uint8]] = {}
+        for file, wanted in videos.items():
+            places = sorted(wanted, key=lambda place: place.seconds)
+            with suppress(ReidError):  # A video that has gone still has its matches.
+                crops.update(zip(places, read_crops(file, places), strict=True))
+
+        def tile(match: Match) -> Tile:
+            return replace(match.tile(match.similarity), pixels=crops.get(match.place))
+
+        return [(each.query.tile(), list(map(tile, each.matches))) for each in self.results]

@@ -17,6 +17,7 @@ from reidsdk.gallery.model import embedder_for
 from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
 from reidsdk.search.results import Sighting
+from reidsdk.video.decoding import is_video
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -64,11 +65,15 @@ def split_arguments(paths: Sequence[Path]) -> tuple[Sequence[Path], Sequence[Pat
     The queries run to the last picture, or are the first path alone. A gallery file is searched
     by itself, so all that stands before one is a query.
     """
-    pictures = [number for number, path in enumerate(paths) if is_picture(path)]
+    pictures = [number for number, path in enumerate(paths) if is_picture(path) or _is_moment(path)]
     end = max(pictures, default=0) + 1
     if is_gallery(paths[-1]) and all(path.is_dir() for path in paths[end:-1]):
         end = len(paths) - 1
     return paths[:end], paths[end:]
+
+
+def _is_moment(path: Path) -> bool:
+    return is_video(path.name.rpartition("@")[0]) and not path.exists()
 
 
 def check_places(among: Sequence[Path]) -> Path | None:
@@ -76,6 +81,11 @@ def check_places(among: Sequence[Path]) -> Path | None:
     for path in among:
         if not (path.is_dir() or path.is_file()):
             raise InputError(f"{path}: no such folder or file")
+        if is_gallery(path) and is_video(path):
+            raise InputError(
+                f"{path}: to search a video, run `reidsdk index` on it and name the gallery; to "
+                f"search with it, say at which moment, as in {path}@1:23"
+            )
         if is_gallery(path) and not path.stat().st_size:  # A Gallery would start a new file in it.
             raise InputError(f"{path}: the file is empty")
         if is_gallery(path) and len(among) > 1:
@@ -123,7 +133,7 @@ def gather(
             paths = parts[-1].paths
         else:
             listed = find_images(source) if source.is_dir() else [source]
-            paths = [path for path in listed if not _is(path, skip)]
+            paths = [path for path in listed if not is_sheet(path, skip)]
             pictures += paths
         if not paths:
             empty[source] = f"{source}: holds no pictures"
@@ -144,5 +154,6 @@ def gather(
     return Pool(sightings, vectors, unreadable)
 
 
-def _is(path: Path, other: Path | None) -> bool:
+def is_sheet(path: Path, other: Path | None) -> bool:
+    """Whether `path` is the sheet `other`, which an earlier run left among the pictures."""
     return other is not None and path.name == other.name and path.resolve() == other.resolve()

@@ -16,13 +16,9 @@ from numpy.typing import NDArray
 
 from reidsdk.errors import VideoError
 from reidsdk.extras import require
+from reidsdk.folders import VIDEO_SUFFIXES
 
 MAX_PIXELS = 8192 * 4352
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dv", ".dav", ".y4m"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
-)
 
 # FFmpeg's other readers stay out: playlists and scripts make it open files and addresses.
 _FORMATS = (
@@ -98,9 +94,8 @@ class Video:
         self._origin: int | None = stream.start_time if self._stamped else None
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
         self.duration = max((self._container.duration or 0) / av.time_base, 0.0)
-        self.start = _recorded(self._container.metadata) or (
-            self.path.stat().st_mtime - self.duration
-        )
+        self.tags = {name.lower(): text for name, text in self._container.metadata.items()}
+        self.start = _recorded(self.tags) or (self.path.stat().st_mtime - self.duration)
 
     def pixel_aspect(self, frame: Frame) -> float:
         """A pixel's width over its height in the upright frame. Recorders often squeeze frames."""
@@ -290,8 +285,7 @@ def clock(seconds: float) -> str:
     return f"{lead}:{tenths / 10:04.1f}"
 
 
-def _recorded(metadata: dict[str, str]) -> float | None:
-    tags = {name.lower(): text for name, text in metadata.items()}
+def _recorded(tags: dict[str, str]) -> float | None:
     for name in ("com.apple.quicktime.creationdate", "creation_time"):
         with suppress(KeyError, ValueError):
             moment = datetime.fromisoformat(tags[name])

@@ -3,6 +3,7 @@
 import colorsys
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -14,10 +15,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from reidsdk.errors import InputError, VideoError
 from reidsdk.files import replacing
+from reidsdk.progress import Progress
 from reidsdk.video.decoding import Video, clock
 from reidsdk.video.track import Track
 
 _CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska"}
+_COMMENT = "People numbered by reidsdk"
 _LARGEST = 1920  # pixels a side
 _TICKS = 90_000  # a second
 _GOLDEN = 0.618  # Steps of this much round the colour wheel keep neighbouring numbers apart.
@@ -41,28 +44,34 @@ def marked(pixels: NDArray[np.uint8], boxes: Iterable[tuple[int, Sequence[float]
     return picture
 
 
-def check_output(output: str | os.PathLike[str], sources: Iterable[str | os.PathLike[str]]) -> None:
+def check_output(output: str | os.PathLike[str]) -> None:
     """Raises `InputError` for a name that `write_footage` would refuse."""
     if Path(output).suffix.lower() not in _CONTAINERS:
         raise InputError(f"{output}: give a name that ends in {', '.join(_CONTAINERS)}")
-    if os.path.realpath(output) in map(os.path.realpath, sources):
-        raise InputError(f"{output}: that is one of the videos themselves; give another name")
+    if Path(output).exists():  # It is named beside recordings, so a slip could overwrite one.
+        with suppress(VideoError), Video(output) as earlier:
+            if earlier.tags.get("comment") == _COMMENT:
+                return
+        raise InputError(f"{output}: exists, and reidsdk did not draw it; choose another name")
 
 
-def write_footage(output: str | os.PathLike[str], videos: Sequence[Footage]) -> None:
+def write_footage(
+    output: str | os.PathLike[str], videos: Sequence[Footage], progress: Progress | None = None
+) -> None:
     """Writes the videos one after another, with their numbers, as one silent H.264 file.
 
     It has the first video's shape and each one's own timing, and only its owner can read it.
     """
     import av
 
-    check_output(output, [each.file for each in videos])
+    check_output(output)
     form = _CONTAINERS[Path(output).suffix.lower()]
     try:
         with replacing(output) as partial, av.open(str(partial), "w", form) as container:
+            container.metadata["comment"] = _COMMENT
             stream: Any = None
             stamp = -_TICKS
-            for time, picture, aspect in _pictures(videos):
+            for time, picture, aspect in _pictures(videos, progress):
                 if stream is None:
                     stream = container.add_stream("h264", options={"preset": "veryfast"})
                     codec = stream.codec_context
@@ -80,7 +89,9 @@ def write_footage(output: str | os.PathLike[str], videos: Sequence[Footage]) -> 
         raise VideoError(f"{output}: it cannot be written: {error}") from error
 
 
-def _pictures(videos: Sequence[Footage]) -> Iterator[tuple[float, Image.Image, float]]:
+def _pictures(
+    videos: Sequence[Footage], progress: Progress | None
+) -> Iterator[tuple[float, Image.Image, float]]:
     """Each frame's time in the output, its marked picture and the shape of its pixels."""
     offset = 0.0
     for file, numbered in videos:
@@ -98,6 +109,8 @@ def _pictures(videos: Sequence[Footage]) -> Iterator[tuple[float, Image.Image, f
                     for number, track in live
                     for box in track.boxes[track.frames == frame.number].tolist()
                 ]
+                if progress:
+                    progress(int(frame.time), round(max(frame.time, video.duration)))
                 picture = marked(frame.pixels(), boxes)
                 caption = (
                     f"{video.path.name.encode(errors='replace').decode()}   {clock(frame.time)}"

@@ -8,12 +8,14 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import InputError, VideoError
 from reidsdk.video.boxes import Floats, areas, suppress
 from reidsdk.video.decoding import Video, clock, is_video
 from reidsdk.video.detection import SURE, Detect, Detector, detect
+from reidsdk.video.drawing import marked
 
 _FILLS = 0.5  # A picture is a crop already if one person's box covers this share of it,
 _CROP_SHAPE = 1.9  # or if it is this many times as tall as it is wide; a phone's is 1.78 at most,
@@ -62,6 +64,15 @@ class Scene(NamedTuple):
 
     pixels: NDArray[np.uint8]
     boxes: Floats
+
+    @property
+    def is_crop(self) -> bool:
+        """Whether the whole picture is one person's."""
+        return np.array_equal(self.boxes, [[0, 0, *self.pixels.shape[1::-1]]])
+
+    def picture(self) -> Image.Image:
+        """The picture, with the people numbered from 1."""
+        return marked(self.pixels, enumerate(self.boxes.tolist(), 1))
 
     def crops(self) -> list[NDArray[np.uint8]]:
         """Each person's part of the picture."""
