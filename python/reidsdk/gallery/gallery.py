@@ -67,8 +67,10 @@ class Gallery:
         self.model_name: str = header.model_name
         self.fingerprint: str = header.fingerprint
         self.dimension: int = header.dimension
-        self._card = card or ModelCard(self.model_name, self.fingerprint, 0, 0, self.dimension)
-        self._threads = threads
+        self._card: ModelCard = card or ModelCard(
+            self.model_name, self.fingerprint, 0, 0, self.dimension
+        )
+        self._threads: int | None = threads
 
     def add(
         self,
@@ -249,7 +251,7 @@ class Gallery:
         if site:
             site.check_model(self._card)
         with self._replica.editing() as edit:
-            edit.store.write_site(site and site.to_bytes())
+            edit.store.write_site(site.to_bytes() if site else None)
 
     def threshold(self, false_match_rate: float = 0.01) -> Threshold:
         """The threshold that lets about this share of strangers match here, for `search`.

@@ -1,6 +1,7 @@
 """Compares a folder with a gallery's entries: which pictures stayed, moved, came and went."""
 
 import os
+import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -82,7 +83,9 @@ def look_at(key: str, known: Known | None) -> Picture:
 def is_gone(file: str) -> bool:
     """Whether there is surely no file at a path. A locked folder leaves that open."""
     try:
-        return not Path(file).is_file()
+        return not stat.S_ISREG(Path(file).stat().st_mode)
+    except (FileNotFoundError, NotADirectoryError):
+        return True
     except OSError:
         return False
 
