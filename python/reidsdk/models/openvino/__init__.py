@@ -32,6 +32,7 @@ def read_ir(path: str | os.PathLike[str]) -> onnx.ModelProto:
                 WRITTEN[layer.kind](builder, layer, *inputs)
             else:
                 raise NotImplementedError(f"{layer.kind} on values that depend on the picture")
+        builder.drop_unread()
         opsets = [onnx.helper.make_opsetid("", OPSET)]
         model = onnx.helper.make_model(builder.graph, opset_imports=opsets, ir_version=8)
         onnx.checker.check_model(model)

@@ -131,6 +131,12 @@ class Builder:
         node.output[0] = name = layer.ports[0]
         self._writers[name], self.values[name] = node, Tensor(name, layer.shapes[0])
 
+    def drop_unread(self) -> None:
+        """Removes the constants that others have replaced."""
+        read = {name for node in self.graph.node for name in node.input}
+        for constant in [each for each in self.graph.initializer if each.name not in read]:
+            self.graph.initializer.remove(constant)
+
     def port(self, name: str, shape: tuple[int, ...]) -> onnx.ValueInfoProto:
         """A float input or output of the graph, with a free batch size."""
         sides = ["batch", *(side if side > 0 else None for side in shape[1:])]
