@@ -10,6 +10,7 @@ from reidsdk import Site
 from reidsdk.errors import InputError
 from reidsdk.gallery import estimate_threshold, threshold_for
 from reidsdk.models.card import Threshold
+from reidsdk.models.named import MODELS
 
 
 @pytest.mark.parametrize("kind", ["crops", "calibrated", "tracks"])
@@ -66,3 +67,12 @@ def test_a_fitted_threshold_takes_the_place_of_the_defaults():
     assert threshold_for(card, 100) == fitted
     with pytest.raises(InputError, match="no threshold"):
         threshold_for(card, 1000)
+
+
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.card])
+def test_each_named_model_has_defaults_that_rise_with_the_gallery(name):
+    """A new starter gets them from benchmarks/default_thresholds.py --store."""
+    found = [threshold_for(MODELS[name].card, size) for size in (1, 100, 10**4, 10**6)]
+    cosines = [each.similarity for each in found]
+    assert all(each.default for each in found)
+    assert 0.3 < cosines[0] < cosines[1] < cosines[2] < cosines[3] < 1

@@ -1,14 +1,18 @@
 """A gallery that learns its own site."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from generated_site import CARD, site_of
-from reidsdk import Gallery, Index, Site
+from reidsdk import Embedder, Gallery, Index, Site
+from reidsdk.cli import main
+from reidsdk.datasets import SAMPLES
 from reidsdk.errors import InputError
 from reidsdk.models.card import Threshold
+from tiny_model import tiny_model
 
 VECTORS, PEOPLE, CAMERAS, TRACKS = site_of(150, crops=2, cast=1.0)
 DEFAULT = Threshold(0.1, 0.001, 10**4, 0.9, default=True)
@@ -79,3 +83,32 @@ def test_an_empty_gallery_and_another_models_site_are_refused(gallery):
     with pytest.raises(InputError, match="empty"):
         gallery.calibrate()
     assert gallery.stored_site() is None
+
+
+def test_the_commands_calibrate_search_and_drop(tmp_path, capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main([*map(str, arguments), "--json"])
+        return exit.value.code or json.loads(capsys.readouterr().out)
+
+    path, model = tmp_path / "site.db", tiny_model(tmp_path / "tiny.onnx")
+    query = min(SAMPLES.rglob("*.jpg"))
+    with Embedder(model) as embedder, Gallery(path, embedder) as gallery:
+        vector, random = embedder.embed(query), np.random.default_rng(0)
+        others = random.normal(size=(60, embedder.card.dimension)) + random.normal(
+            size=vector.shape
+        )
+        gallery.add(range(60), others * np.tile([[1], [-1]], (30, 1)), camera=["a", "b"] * 30)
+        gallery.add("own", vector, camera="a")
+
+    def own_cosine(*options):
+        found = run("search", query, path, "-m", model, "-k", 61, *options)
+        return next(m["similarity"] for m in found["results"][0]["matches"] if m["key"] == "own")
+
+    assert list(run("gallery", "calibrate", path)["cameras"]) == ["a", "b"]
+    assert (
+        own_cosine("--query-camera", "a") == pytest.approx(1) != own_cosine("--query-camera", "b")
+    )
+    assert "no camera 'c'" in run("search", query, path, "-m", model, "--query-camera", "c")
+    assert run("gallery", "calibrate", path, "--drop")["calibrated"] is False
+    assert own_cosine("--query-camera", "b") == pytest.approx(1)

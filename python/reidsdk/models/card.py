@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
 from typing import Any, Protocol
@@ -18,6 +18,9 @@ FORMAT_VERSION = 2
 METADATA_KEY = "reidsdk.card"
 INPUT_NAME = "crops"
 OUTPUT_NAME = "vectors"
+# A named model has a default threshold for this rate at each of these gallery sizes.
+DEFAULT_RATE = 0.001
+DEFAULT_SIZES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 10_000, 100_000)
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Threshold:
     true_match_rate: float
     pooled: bool = False
     default: bool = False
+
+
+def default_thresholds(
+    similarities: Sequence[float], true_match_rates: Sequence[float]
+) -> tuple[Threshold, ...]:
+    """A model's defaults, from a value of each for every one of `DEFAULT_SIZES`."""
+    return tuple(
+        Threshold(similarity, DEFAULT_RATE, size, passing, default=True)
+        for size, similarity, passing in zip(
+            DEFAULT_SIZES, similarities, true_match_rates, strict=True
+        )
+    )
 
 
 @dataclass(frozen=True, eq=False)
