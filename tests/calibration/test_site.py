@@ -44,6 +44,14 @@ def test_a_strong_cast_is_taken_out_of_people_it_was_not_learnt_from():
     assert mean_ap(clean, people[new], cameras[new]) > 0.98
 
 
+def test_one_camera_with_a_far_stronger_cast_than_the_rest():
+    vectors, people, cameras, _ = site_of(40, cameras=4, cast=0.2)
+    vectors[cameras == 3] = unit(vectors[cameras == 3] + 1.2 * np.eye(CARD.dimension)[0])
+    site = Site.fit(vectors, cameras)
+    assert site.people == (40,) * 4
+    assert mean_ap(site.apply(vectors, cameras), people, cameras) > 0.99
+
+
 @pytest.mark.parametrize("count", [2, 3, 5, 10])
 def test_few_people_are_not_taken_for_the_cast(count):
     vectors, people, cameras, _ = site_of(count, cameras=4, crops=30, cast=0, look=0.8)

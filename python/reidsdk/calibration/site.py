@@ -34,7 +34,7 @@ from reidsdk.files import replacing
 from reidsdk.formats import check_version
 from reidsdk.labels import Names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, card_of
-from reidsdk.ranking.linkage import Floats, Rows, link
+from reidsdk.ranking.linkage import Floats, Rows, link, numbered
 
 FORMAT_VERSION = 1
 
@@ -45,7 +45,6 @@ _PERSON_PRIOR = 0.6
 # of all pairs, unless it is so high that they may all be one person.
 _ROUGH_CUT = 0.35
 _HIGHEST_STRANGERS = 0.5
-_ROUNDS = 2
 # A cast is a mean, and more tracks than these no longer move it.
 _SAMPLE = 8192
 _LEAST_PER_CAMERA = 256
@@ -194,17 +193,14 @@ def estimate_casts(
     count = int(camera.max()) + 1
     most = max(_LEAST_PER_CAMERA, _SAMPLE // count)
     by_camera = np.split(np.argsort(camera, kind="stable"), np.cumsum(np.bincount(camera))[:-1])
-    sample = np.concatenate([rows[spread(len(rows), most)] for rows in by_camera])
+    samples = [rows[spread(len(rows), most)] for rows in by_camera]
+    # Each camera starts by itself: under a strong cast its strangers would pass for one.
+    people = [_rough_people(tracks[rows], threads) + at * most for at, rows in enumerate(samples)]
+    sample = np.concatenate(samples)
     tracks, camera = tracks[sample], camera[sample]
-    casts = np.zeros((count, tracks.shape[1]), np.float32)
-    for _ in range(_ROUNDS):
-        clean = remove_casts(tracks.copy(), casts, camera)
-        some = clean[spread(len(clean), _PAIR_SAMPLE)]
-        strangers = min(float(np.quantile(some @ some.T, 0.25)), _HIGHEST_STRANGERS)
-        cut = strangers + _ROUGH_CUT * (1 - strangers)
-        person = link(clean, cut, threads=threads, device=device).cut(cut)
-        casts, people = _posterior(tracks, camera, person, count)
-    return casts, people
+    casts, _ = _posterior(tracks, camera, numbered(np.concatenate(people)), count)
+    clean = remove_casts(tracks.copy(), casts, camera)
+    return _posterior(tracks, camera, _rough_people(clean, threads), count)
 
 
 def remove_casts(rows: Floats, casts: NDArray[np.floating], camera: Rows) -> Floats:
@@ -212,6 +208,13 @@ def remove_casts(rows: Floats, casts: NDArray[np.floating], camera: Rows) -> Flo
     for at in range(0, len(rows), _SAMPLE):
         rows[at : at + _SAMPLE] -= casts[camera[at : at + _SAMPLE]]
     return normalise(rows)
+
+
+def _rough_people(tracks: Floats, threads: int | None) -> Rows:
+    some = tracks[spread(len(tracks), _PAIR_SAMPLE)]
+    strangers = float(np.clip(np.quantile(some @ some.T, 0.25), 0, _HIGHEST_STRANGERS))
+    cut = strangers + _ROUGH_CUT * (1 - strangers)
+    return link(tracks, cut, threads=threads).cut(cut)
 
 
 def _posterior(tracks: Floats, camera: Rows, person: Rows, count: int) -> tuple[Floats, Rows]:

@@ -33,7 +33,8 @@ def _rows(name: str, value: object) -> list[list[str]]:
     """A list, or a long mapping, takes a line an item."""
     items = [value]
     if isinstance(value, list | tuple):
-        items = list(value)
+        items = [each for each in value if not (isinstance(each, dict) and each.get("default"))]
+        items += ["the model's defaults"] * (len(items) < len(value))
     elif isinstance(value, dict) and len(_text(value)) > 60:
         items = [{key: each} for key, each in value.items()]
     lines = [_text(item) for item in items] or ["none"]
