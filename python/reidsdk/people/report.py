@@ -95,7 +95,7 @@ class _Page:
             ("visit", "visits"): len(self.visits),
             ("camera", "cameras"): sum(name is not None for name in self.cameras),
             ("crop", "crops"): sum(len(visit.keys) for visit in self.visits),
-            ("doubtful merge", "doubtful merges"): sum(visit.doubtful for visit in self.visits),
+            ("doubtful visit", "doubtful visits"): sum(visit.doubtful for visit in self.visits),
         }
         return "".join(
             f"<div><b>{count:,}</b>{words[count != 1]}</div>" for words, count in figures.items()
@@ -131,8 +131,8 @@ class _Page:
         zone = f" Times are {_text(z)}." if (z := _zone(self.start)) else ""
         more = f" The {_MAX_CAMERAS} busiest cameras are shown." * (len(present) > _MAX_CAMERAS)
         return (
-            f"<p>People seen in each {duration((self.end - self.start) / _COLUMNS + 0.999)} or so; "
-            f"the tallest bar is {most:,}.{zone}{more}</p>"
+            f"<p>A bar counts the people seen in {_rough((self.end - self.start) / _COLUMNS)}; "
+            f"the tallest is {most:,}.{zone}{more}</p>"
             f'<table class="timeline"><tr><th>Camera<td>People<td>{"".join(rows)}<tr><th><td><td>'
             f'<div class="axis"><span>{clock(self.start)}</span><span>{middle}</span>'
             f"<span>{clock(self.end, self.dates)}</span></div></table>"
@@ -163,7 +163,9 @@ class _Page:
         rows = list(map(self._visit, person.visits[:_MAX_VISITS]))
         if len(rows) > _OPEN_VISITS + 1:
             rest = len(person.visits) - _OPEN_VISITS
-            rows.insert(_OPEN_VISITS, f"<details><summary>{rest:,} more visits</summary>")
+            doubts = sum(visit.doubtful for visit in person.visits[_OPEN_VISITS:])
+            told = f"{rest:,} more visits" + f" <mark>{doubts:,} doubtful</mark>" * (doubts > 0)
+            rows.insert(_OPEN_VISITS, f"<details><summary>{told}</summary>")
             rows.append(
                 f"{'The CSV lists the rest.' * (len(person.visits) > _MAX_VISITS)}</details>"
             )
@@ -203,6 +205,12 @@ class _Page:
 
 def _text(value: object) -> str:
     return escape(printable(value))
+
+
+def _rough(seconds: float) -> str:
+    units = (("days", 86400), ("h", 3600), ("min", 60), ("s", 1))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), units[-1])
+    return f"{max(1, round(seconds / size)):,} {name}"
 
 
 def _zone(seconds: float) -> str | None:
