@@ -50,3 +50,29 @@ def generated(kind: str, queries: int, rows: int, dimension: int) -> Split:
         vectors[first : first + 1024] = block / np.linalg.norm(block, axis=1, keepdims=True)
     parts = (part for each in (vectors, ids, cameras) for part in np.split(each, [queries]))
     return Split(kind, *parts)
+
+
+def enlarged(split: Split, rows: int) -> Split:
+    """A gallery of this many rows, shuffled, from copies of a real one; or a generated one anew.
+
+    Each further copy is mirrored along a random half of the principal axes. That keeps the spread
+    of the vectors and the shape of each person's cluster, and makes everybody a stranger.
+    """
+    if split.name == "people":
+        return generated(split.name, len(split.queries), rows, split.gallery.shape[1])
+    rng, mean = np.random.default_rng(0), split.gallery.mean(axis=0)
+    centred = split.gallery - mean
+    axes = np.linalg.eigh(centred.T @ centred)[1]
+    copy, source = np.divmod(rng.permutation(rows), len(centred))
+    gallery = np.empty((rows, len(mean)), np.float32)
+    for number in range(copy.max() + 1):
+        signs = rng.choice(np.float32([-1, 1]), len(mean)) if number else 1
+        block = mean + centred[source[copy == number]] @ (axes * signs @ axes.T)
+        gallery[copy == number] = block / np.linalg.norm(block, axis=1, keepdims=True)
+    ids = split.gallery_ids[source] + copy * (split.gallery_ids.max() + 1)
+    return split._replace(
+        queries=rng.permutation(split.queries),
+        gallery=gallery,
+        gallery_ids=ids,
+        gallery_cameras=split.gallery_cameras[source],
+    )

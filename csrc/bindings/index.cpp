@@ -139,6 +139,7 @@ Numpy<double> scores(const Index& index, const Numpy<int64_t>& people,
 
 void bind_index(py::module_& module) {
   bind_settings(module);
+  module.attr("AUTO_SHORTLIST") = Auto::kShortlist;
   py::class_<Index>(module, "Index")
       .def(py::init([](int64_t dimension, bool euclidean, int gpu, int threads) {
         return Index(dimension, {euclidean ? Metric::kEuclidean : Metric::kCosine, gpu, threads});

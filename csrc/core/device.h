@@ -114,6 +114,8 @@ class Device {
   virtual Buffer allocate(std::size_t bytes) const = 0;
   // The best distance between rows of this width.
   virtual int64_t stride(int64_t width) const { return width; }
+  // The fewest queries of a block that repay a scan's fixed costs. The default suits a GPU.
+  virtual int64_t worthy_queries() const { return 1 << 14; }
   virtual std::unique_ptr<Sketch> sketch() const = 0;
 
   // Copies `from` into `to`, pads it with zeros, and returns each row's sum of squares, taken in

@@ -152,7 +152,8 @@ class EndReranker final : public Reranker {
   EndReranker(const End& end, const Collection& collection)
       : end_(end),
         fusion_(collection.device, end, collection.dimension),
-        expanded_(std::make_shared<ExpandedTable>(collection)) {}
+        expanded_(std::make_shared<ExpandedTable>(collection)),
+        pace_(collection.device.worthy_queries()) {}
 
   int64_t degree() const override { return std::max(end_.t, end_.m); }
 

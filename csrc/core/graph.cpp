@@ -34,6 +34,8 @@ int64_t Graph::repair(const Collection& collection, int64_t degree, const Stint&
   const int64_t count = collection.rows().count;
   resize(count, std::max(degree, degree_));
   note_losses(collection);
+  const int64_t worthy = collection.device.worthy_queries();
+  if (!pace_) pace_.emplace(worthy);
   const int64_t largest = std::max(kWorthyBlock, kBlockValues / collection.dimension);
   const auto mend = [&](int64_t most) {
     const int64_t some = std::min({most, largest, std::ssize(lost_)});
@@ -42,8 +44,8 @@ int64_t Graph::repair(const Collection& collection, int64_t degree, const Stint&
     return some;
   };
   const auto join = [&](int64_t most) {
-    const int64_t some =
-        std::min({most, largest, std::max(kSmallBlock, covered_ / kBlockShare), count - covered_});
+    const int64_t some = std::min(
+        {most, largest, std::max({worthy, kSmallBlock, covered_ / kBlockShare}), count - covered_});
     std::vector<int32_t> rows = row_range(covered_, covered_ + some);
     std::erase_if(rows, [&](int32_t row) { return !collection.live.has(row); });
     search(collection, rows, covered_ + some, covered_);
@@ -52,7 +54,7 @@ int64_t Graph::repair(const Collection& collection, int64_t degree, const Stint&
   };
   while (!lost_.empty() || covered_ < count) {
     if (stint.over()) return std::ssize(lost_) + count - covered_;
-    lost_.empty() ? pace_.run(stint, join) : pace_.run(stint, mend);
+    lost_.empty() ? pace_->run(stint, join) : pace_->run(stint, mend);
   }
   version_ = collection.version;
   return 0;

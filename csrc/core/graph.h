@@ -55,7 +55,7 @@ class Graph {
   void insert(int64_t row, int32_t neighbour, float distance);
 
   Kind kind_;
-  Pace pace_;
+  std::optional<Pace> pace_;
   int64_t degree_ = 0;
   std::vector<int32_t> rows_, lengths_;
   std::vector<float> distances_;

@@ -31,6 +31,9 @@ class CpuDevice final : public Device {
   // Rows a large power of two apart would compete for the same few cache sets.
   int64_t stride(int64_t width) const override { return width % 512 ? width : width + 16; }
 
+  // Four tiles, over which the reading of the sketch is spread.
+  int64_t worthy_queries() const override { return 48; }
+
   std::unique_ptr<Sketch> sketch() const override {
     return std::make_unique<cpu::PanelSketch>(kernels_, threads_);
   }

@@ -8,6 +8,7 @@ _Rows = NDArray[np.int64]
 
 MAX_IMAGE_SIDE: int
 MAX_CROP_SIDE: int
+AUTO_SHORTLIST: int
 
 def simd_level() -> str: ...
 def simd_levels() -> list[str]: ...

@@ -115,6 +115,13 @@ void search_through_a_basis_equals_brute_force() {
   check_top_k(index, data.rows(4099, 5), 3, {});
 }
 
+// The rows are many enough for the sketch's narrow levels.
+void one_query_in_a_large_table_equals_brute_force(const Data& data) {
+  Index index(data.dimension, {.threads = 2});
+  index.add(data.rows(0, 80'700));
+  for (int64_t k : {3, 40, 300}) check_top_k(index, data.rows(k, 1), k, {});
+}
+
 std::vector<Rerank> rerankers(int64_t dimension) {
   const auto metric =
       std::make_shared<Mahalanobis>(Mahalanobis{Data(kPeople, dimension, 3).values, dimension, 3});
@@ -138,6 +145,30 @@ void a_changed_index_equals_a_fresh_one() {
     fresh.add(data.rows(40, 260));
     CHECK(same(index.search(queries, 9, rerank).distances,
                fresh.search(queries, 9, rerank).distances));
+  }
+}
+
+void thresholds_and_groups_apply_before_the_top_k() {
+  const Data data(kPeople, 400, 21);
+  std::vector<int32_t> groups(397);  // the last rows have none
+  for (int32_t row = 0; row < 397; ++row) groups[row] = row % 7;
+  Index index(21, {.threads = 2});
+  index.add(data.rows(0, 400));
+  const Array<float> plain = index.distances(data.rows(0, 1));
+  for (const Rerank& rerank : rerankers(21)) {
+    const Array<float> all = index.distances(data.rows(0, 1), rerank);
+    std::vector<int64_t> order(groups.size()), wanted;
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int64_t row) { return all[0][row]; });
+    for (int64_t row : order) {
+      const bool met =
+          std::ranges::count(wanted, groups[row], [&](int64_t r) { return groups[r]; });
+      if (!met && 1 - plain[0][row] >= 0.4) wanted.push_back(row);
+    }
+    wanted.resize(9, -1);
+    const Matches found =
+        index.search(data.rows(0, 1), 9, rerank, {}, {.threshold = 0.4, .groups = groups});
+    CHECK(std::ranges::equal(found.indices[0], wanted));
   }
 }
 
@@ -199,13 +230,17 @@ void failures_leave_the_index_whole() {
 
 int main() {
   CHECK((End{.t = 3, .m = 8} == End{3, 8, 2}));  // Python's default
+  const Data large(kPeople, 80'700, 208);
   for (Simd level : simd_levels()) {
     setenv("REIDSDK_SIMD", simd_name(level), 1);
     search_equals_brute_force();
     a_changed_index_equals_a_fresh_one();
+    // The narrow levels' primitives are trivial at the plain level, which is slow.
+    if (level != Simd::kPlain) one_query_in_a_large_table_equals_brute_force(large);
     std::printf("%s agrees with brute force\n", simd_name(level));
   }
   search_through_a_basis_equals_brute_force();
+  thresholds_and_groups_apply_before_the_top_k();
   copies_of_the_gallery_score_perfectly();
   readers_run_beside_a_writer();
   failures_leave_the_index_whole();

@@ -101,6 +101,40 @@ inline const Case all_distances("distances", [] {
   }
 });
 
+inline const Case groups_and_first_rows("top_groups, top_k_within and fetch", [] {
+  const Search search{noise(5, 24, 1), noise(301, 24, 2)};
+  const auto results = [&](const Device& on) {
+    std::vector<float> all;
+    const auto keep = [&](int64_t, std::span<int32_t> rows, std::span<float> distances) {
+      all.insert(all.end(), rows.begin(), rows.end());
+      all.insert(all.end(), distances.begin(), distances.end());
+    };
+    search.on(on, [&](const Device& device, Scan scan) {
+      std::vector<int32_t> groups(301, 0);
+      groups[7] = 1, groups[250] = groups[300] = 2;
+      scan.groups = groups;
+      for (const int64_t k : {2, 4}) device.top_groups(scan, k, keep);
+
+      scan.groups = {};
+      scan.rows.count = 203;  // fewer than the sketch holds
+      for (const int64_t limited : {0, 131}) {
+        const Lists near = device.top_k_within(scan, 3, keep, std::vector<float>(limited, 999));
+        expect(near.count() == 5 && near.rows.empty() == !limited);
+        std::vector<float> matrix(5 * limited);
+        for (int64_t i = 0; i < 5; ++i) {
+          for (int64_t j = near.starts[i]; j < near.starts[i + 1]; ++j)
+            matrix.at(i * limited + near.rows[j]) = near.values[j];
+        }
+        all.insert(all.end(), matrix.begin(), matrix.end());
+      }
+      all.resize(all.size() + 2 * 24);
+      device.fetch(scan.rows, std::vector<int32_t>{200, 3}, &all[all.size() - 2 * 24]);
+    });
+    return all;
+  };
+  agree(results, {});
+});
+
 inline const Case few_queries("top_k of few queries", [] {
   for (const auto form : kForms) {
     Search{noise(1, 130, 1, 3), noise(301, 130, 2, 3), form}.check_top_k({1, 9});

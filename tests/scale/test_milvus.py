@@ -62,6 +62,19 @@ def test_equals_the_local_index(gallery, rerank):
     assert gallery.search(QUERIES[0], rerank=rerank, cameras=[]) == [[]]
 
 
+@pytest.mark.parametrize("k", [5, 300])
+def test_auto_equals_the_local_index_within_and_beyond_its_shortlist(gallery, k):
+    more = CENTRES[PEOPLE] + 0.6 * np.random.default_rng(1).standard_normal((240, 20))
+    gallery.add(ROWS + 240, more, camera=ROWS % 3)
+    index, queries = Index(np.vstack([VECTORS, more])), QUERIES[:3]
+    assert_same(gallery.search(queries, k, "auto"), index.search(queries, k, "auto"))
+    expected = index.search(queries, k, "auto", np.arange(480) % 3 == 1)
+    assert_same(gallery.search(queries, k, "auto", cameras=[1]), expected)
+    passing = index.search(queries, k, "auto", threshold=0.75).indices
+    hits = gallery.search(queries, k, "auto", threshold=0.75)
+    assert [[int(hit.key) for hit in row] for row in hits] == [[*r[r >= 0]] for r in passing]
+
+
 def test_small_blocks_and_messages_change_nothing(uri, monkeypatch):
     monkeypatch.setattr(milvus_collection, "_MESSAGE_BYTES", 2_000_000)
     monkeypatch.setattr(milvus_collection, "MAX_TOP_K", 50)
@@ -257,7 +270,7 @@ def test_lasts_beyond_its_process(uri):
     [
         (lambda g: g.search(QUERIES, 16_385), "from 1 to 16,384"),
         (lambda g: g.search(QUERIES[:, :5]), "shape"),
-        (lambda g: g.search(QUERIES, rerank="auto"), "can run END"),
+        (lambda g: g.search(QUERIES, rerank=KReciprocal()), "can run END"),
         (lambda g: g.prepare(KReciprocal()), "can run END"),
         (lambda g: g.prepare(END(3, 8, pool_queries=True)), "pool_queries"),
         (lambda g: g.prepare(END(3, 8, mahalanobis=Mahalanobis(np.eye(3)))), "dimension"),

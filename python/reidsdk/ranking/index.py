@@ -202,7 +202,7 @@ class Index:
     def graph(self) -> NDArray[np.int32]:
         """Each row's nearest other rows, for the rows and depth that re-ranking has needed so far.
 
-        A missing or removed neighbour is -1.
+        The shape is (rows, depth), nearest first. A missing or removed neighbour is -1.
         """
         return self.native.graph()
 
@@ -210,6 +210,9 @@ class Index:
         """Adopts a saved `graph()` of the first rows, which must hold the vectors they held then.
 
         Lists with a -1 in them are searched again, and later rows count as added since.
+
+        Raises:
+            InputError: `neighbours` is not a (rows, depth) matrix of this index's row numbers.
         """
         lists = as_array(neighbours, "neighbours")
         if lists.ndim != 2 or lists.dtype.kind != "i":

@@ -42,6 +42,15 @@ class Mahalanobis:
         covariances get `shrinkage` times the first one's mean variance on their diagonal. The
         metric is clipped to be positive semi-definite, and scaled so that different people are on
         average as far apart as under the cosine distance.
+
+        Args:
+            vectors: Of shape (rows, dimension), from people who will not be scored.
+            people: Each row's person, as integers or text.
+            rank: The most columns that the factor gets.
+            shrinkage: Above 0. More trusts the data less.
+
+        Raises:
+            InputError: A row has no direction, or the rows do not tell any two people apart.
         """
         points = _unit_rows(host_vectors(vectors, "vectors"))
         labels = as_labels(people, "people", len(points))

@@ -45,6 +45,17 @@ class END(_Settings):
     A vector's neighbourhood is its `t` nearest rows, and the `m - j * c` nearest of the j-th of
     them. It assumes several pictures of each person, and hurts where there are only one or two.
     With `pool_queries`, neighbours come from the queries too, as in published benchmarks.
+
+    Args:
+        t: From 1 to 1,024.
+        m: From `(t - 1) * c` to 1,024.
+        c: How many fewer rows each further neighbour brings.
+        mahalanobis: A learnt metric to mix in.
+        end_weight: END's share of the distance, from 0 to 1, where there is a metric.
+        pool_queries: Whether a query's result may depend on the others of its call.
+
+    Raises:
+        InputError: A setting is out of range.
     """
 
     t: int
@@ -73,7 +84,8 @@ class END(_Settings):
     def row_terms(self, vectors: ArrayLike, means: ArrayLike) -> Terms:
         """Gallery rows for an inner-product engine: (rows, 2 * dimension) vectors and a bias each.
 
-        `means` are the means of their expanded neighbourhoods. The distance is
+        `means` are the means of their expanded neighbourhoods, of the same (rows, dimension) shape
+        as `vectors`, or it raises `InputError`. The distance is
         `query_bias + row_bias - query_vector @ row_vector`.
         """
         return self.native.row_terms(host_vectors(vectors, "vectors"), host_vectors(means, "means"))
@@ -87,7 +99,18 @@ class END(_Settings):
 
 @dataclass(frozen=True)
 class KReciprocal(_Settings):
-    """k-reciprocal re-ranking (Zhong et al. 2017) as published, so it always pools the queries."""
+    """k-reciprocal re-ranking (Zhong et al. 2017) as published, so it always pools the queries.
+
+    Each search does work in proportion to the whole gallery, so give it the queries in one batch.
+
+    Args:
+        k1: How many nearest rows are tested for being mutual, from 1 to 1,024.
+        k2: Over how many nearest rows each encoding is averaged, from 1 to 1,024.
+        original_weight: The cosine's share of the distance, from 0 to 1.
+
+    Raises:
+        InputError: A setting is out of range.
+    """
 
     k1: int = 20
     k2: int = 6
@@ -106,6 +129,8 @@ class KReciprocal(_Settings):
 Rerank = END | KReciprocal | Literal["auto"] | None
 
 _AUTO = _core.Rerank.auto()
+# "auto" reads only this many of a query's nearest rows, so an Index of those gives its distances.
+AUTO_SHORTLIST = _core.AUTO_SHORTLIST
 
 
 def native_rerank(rerank: Rerank) -> _core.Rerank | None:

@@ -20,11 +20,11 @@ SUFFIX = "__end"
 
 
 def as_end(rerank: object) -> END:
-    """The one re-ranker that an inner-product engine can run."""
+    """The one re-ranker whose terms an inner-product engine can store."""
     if not isinstance(rerank, END) or rerank.pool_queries:
         raise InputError(
-            f"rerank is {rerank!r}; Milvus can run END(t, m) without pool_queries, and for the "
-            "others there are Index and Gallery"
+            f"rerank is {rerank!r}; Milvus can run END(t, m) without pool_queries, and "
+            "'auto', which needs no preparing. For the others there are Index and Gallery"
         )
     if max(rerank.t, rerank.m) >= milvus.MAX_TOP_K:
         raise InputError(f"{rerank!r}: Milvus finds at most {milvus.MAX_TOP_K:,} neighbours")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from numbers import Integral
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,6 +28,7 @@ from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.progress import Progress
 from reidsdk.ranking import END, Index
 from reidsdk.ranking.arrays import as_storable, host_vectors
+from reidsdk.ranking.rerank import AUTO_SHORTLIST
 
 FORMAT_VERSION = 1
 INDEX_TYPES = ("FLAT", "HNSW")
@@ -159,7 +160,7 @@ class MilvusGallery:
         self,
         queries: ArrayLike,
         k: int = 10,
-        rerank: END | None = None,
+        rerank: END | Literal["auto"] | None = None,
         cameras: Names = None,
         between: Between | None = None,
         *,
@@ -167,19 +168,21 @@ class MilvusGallery:
     ) -> list[list[Hit]]:
         """Finds up to `k` hits for each of the (Q, D) `queries`, best first.
 
-        `rerank` is an END that was given to `prepare`. `cameras`, `between` (start <= time < end)
-        and `threshold` (the least plain cosine) choose which rows may be returned, before the best
-        `k` are taken. They leave END's neighbourhoods alone.
+        `rerank` is "auto", or an END that was given to `prepare`. `cameras`, `between` (start <=
+        time < end) and `threshold` (the least plain cosine) choose which rows may be returned,
+        before the best `k` are taken. They leave the re-rankers' neighbourhoods alone.
         """
         if not (isinstance(k, Integral) and 1 <= k <= milvus.MAX_TOP_K):
             raise InputError(
                 f"k is {k!r}; Milvus returns from 1 to {milvus.MAX_TOP_K:,} rows a query"
             )
-        end = None if rerank is None else as_end(rerank)
+        end = None if rerank in (None, "auto") else as_end(rerank)
         least = -np.inf if threshold is None else as_cosine(threshold)
         asked = host_vectors(queries, "queries")
         unit = self._unit(asked, len(asked))
         where = self._filter(cameras, between)
+        if rerank == "auto":
+            return [self._search_auto(query, int(k), least, where) for query in unit]
         if end is not None and threshold is not None:
             blocks = ((query[None], self._rows.within(query, least, where)) for query in unit)
         else:
@@ -269,18 +272,29 @@ class MilvusGallery:
         rows = self._rows.get((each.id for best in found for each in best), fields)
         for query, best, bias in zip(queries, found, biases, strict=True):
             yield [
-                Hit(
-                    key=row["key"],
-                    similarity=product if end is None else float(row["vector"] @ query),
-                    distance=max(bias - product, 0.0),
-                    person=None,
-                    camera=row["camera"],
-                    time=row["time"],
-                    track=None,
-                )
+                _hit(row, float(row["vector"] @ query) if end else product, bias - product)
                 for name, product in best
                 if (row := rows.get(name))  # Another client may have removed it meanwhile.
             ]
+
+    def _search_auto(
+        self, query: NDArray[np.float32], k: int, least: float, where: Filter
+    ) -> list[Hit]:
+        found = self._rows.search(query[None], max(k, AUTO_SHORTLIST), where)[0]
+        near = found[:AUTO_SHORTLIST]
+        if where.conditions:
+            near = self._rows.search(query[None], AUTO_SHORTLIST, Filter())[0]
+        shortlist = self._rows.get((each.id for each in near), ["vector"])
+        distances = {name: 1 - product for name, product in found}
+        if shortlist:
+            index = Index([row["vector"] for row in shortlist.values()])
+            distances.update(
+                zip(shortlist, index.distances(query, "auto")[0].tolist(), strict=True)
+            )
+        passing = (each for each in found if each.product >= least)
+        best = sorted(passing, key=lambda each: distances[each.id])[:k]
+        rows = self._rows.get((each.id for each in best), LABELS)
+        return [_hit(rows[name], cosine, distances[name]) for name, cosine in best if name in rows]
 
     def _delete(self, ids: list[str]) -> None:
         if ids:
@@ -293,3 +307,10 @@ class MilvusGallery:
         self._terms.drop()
         yield
         self._terms.drop()
+
+
+def _hit(row: Row, similarity: float, distance: float) -> Hit:
+    labels = {name: row[name] for name in LABELS}
+    return Hit(
+        similarity=similarity, distance=max(distance, 0.0), person=None, track=None, **labels
+    )
