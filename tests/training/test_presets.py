@@ -8,6 +8,7 @@ from reidsdk.embedding.images import load_crops
 from reidsdk.folders import find_images
 from reidsdk.training import PRESETS, Checkpoint, DualPyramidNetwork
 from reidsdk.training.objective import Objective
+from reidsdk.training.pictures import Batch
 from reidsdk.training.processes import Processes
 from reidsdk.training.step import Step, learning_rate
 
@@ -31,7 +32,7 @@ def test_takes_a_step_exports_and_matches_pytorch(name, people, tmp_path):
     before = {key: weight.clone() for key, weight in network.named_parameters()}
 
     step = Step(Objective(network, preset.recipe, 2), Processes(torch.device("cpu")), False)
-    assert step(crops, torch.tensor([0, 0, 1, 1]), 1e-4).isfinite().all()
+    assert step(Batch(crops, torch.tensor([0, 0, 1, 1]), torch.empty(4, 0)), 1e-4).isfinite().all()
     assert all(weight.grad is not None for weight in network.parameters())
     moved = [not torch.equal(weight, before[key]) for key, weight in network.named_parameters()]
     assert moved[0] and moved[-1]

@@ -15,6 +15,7 @@ from reidsdk.embedding.backends.tensorrt_kernels import KernelCache
 from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, InputError, ModelError
 from reidsdk.models.engine_file import EngineHeader, Port, ports_of, read_any_engine
+from reidsdk.threads import native_call
 
 
 def open_engine(path: str | os.PathLike[str], gpu: int | None) -> "Engine":
@@ -106,7 +107,7 @@ class Engine:
     @contextmanager
     def lane(self) -> Iterator["Lane"]:
         """Lends a lane. There are as many as calls have ever run at once, not one a thread."""
-        with self._gpu.current():
+        with native_call(), self._gpu.current():
             try:
                 lane = self._idle.pop()
             except IndexError:
