@@ -187,10 +187,14 @@ def mot(number=lambda who: who, separator=","):
         (mot(), [3, 6]),
         (mot(lambda who: -1), [None, None]),
         (mot(separator=" "), [3, 6]),
+        (
+            "n,frame,track_id,bb_left,bb_top,w,h,conf,x\n0," + mot()[:-1].replace("\n", "\n0,"),
+            [3, 6],
+        ),
         ("\ufeffHall\nFrame;ID;X;Y;W;H\n\n" + mot(lambda who: f"{who},0", ";") + ";;\n", [3, 6]),
         (mot() + "".join(f"{frame},9,200,5,20,50,0\n" for frame in range(1, 50)), [3, 6]),
     ],
-    ids=["tracks", "detections", "spaces", "spreadsheet", "ignored rows"],
+    ids=["tracks", "detections", "spaces", "by heading", "spreadsheet", "ignored rows"],
 )
 def test_the_users_own_boxes(video, embedder, tmp_path, text, numbers):
     (tmp_path / "boxes.txt").write_text(text, encoding="utf-8")

@@ -15,8 +15,16 @@ from reidsdk.video.detection import FAINT
 
 MAX_BYTES = 2**30
 _COLUMNS = "frame, track, left, top, width, height"
-# What a header may call each column. Columns go by their place, so any other header is refused.
-_HEADINGS = ("frame", "id|track", "left|x", "top|y", "^w|width|w$", "^h|height|h$")
+# What a header may call each column, and then the score, which may be missing.
+_HEADINGS = (
+    r"frame.?(id|no|number|index)?",
+    r"(track.?|object.?|person.?)?id|track",
+    r"(b?box.?|bb.?)?(left|x1?|x.?min)",
+    r"(b?box.?|bb.?)?(top|y1?|y.?min)",
+    r"(b?box.?|bb.?)?w(idth)?",
+    r"(b?box.?|bb.?)?h(eight)?",
+    r"conf(idence)?|score",
+)
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
@@ -76,7 +84,7 @@ def _detections(table: Floats) -> Floats:
 
 def _numbers(path: Path, lines: Iterable[str]) -> Iterator[float]:
     """Seven numbers for each box. A title and a header may come before the first."""
-    begun, header = False, None
+    begun, header, columns = False, None, list(range(7))
     for number, text in enumerate(lines, 1):
         line = text.replace('"', "").strip()
         separator = next((each for each in ";\t|," if each in line), None)
@@ -84,12 +92,13 @@ def _numbers(path: Path, lines: Iterable[str]) -> Iterator[float]:
         if not any(cells) or line.startswith("#") or cells == header:
             continue
         if not begun and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < 4:
-            if sum(map(bool, cells)) >= 6 and separator:
+            if sum(any(map(str.isalpha, cell)) for cell in cells) >= 6 and separator:
                 header = cells
             continue
         if not begun and header:
-            _check_header(path, header)
+            columns = _find_columns(path, header)
         begun = True
+        cells = [cells[at] if at < len(cells) else "" for at in columns]
         try:
             values = [float(cell.replace(",", ".")) for cell in cells[:6]]
             frame, track, _, _, width, height = values
@@ -105,9 +114,16 @@ def _numbers(path: Path, lines: Iterable[str]) -> Iterator[float]:
         yield from values
 
 
-def _check_header(path: Path, header: list[str]) -> None:
-    pairs = zip(_HEADINGS, header, strict=False)
-    if not all(re.search(pattern, name, re.IGNORECASE) for pattern, name in pairs):
-        raise InputError(
-            f"{path}: its columns are {', '.join(header[:6])[:120]}; give {_COLUMNS}, in that order"
-        )
+def _find_columns(path: Path, header: list[str]) -> list[int]:
+    """Where each column is. MOT's own x and y are places in the world, so longer names win."""
+    columns = []
+    for pattern in _HEADINGS:
+        named = [
+            (-len(name), at) for at, name in enumerate(header) if re.fullmatch(pattern, name, re.I)
+        ]
+        if not named and len(columns) < 6:
+            raise InputError(
+                f"{path}: its columns are {', '.join(header)[:120]}; they must include {_COLUMNS}"
+            )
+        columns += [min(named)[1]] if named else []
+    return columns
