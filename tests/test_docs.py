@@ -23,7 +23,10 @@ def blocks(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
-def test_code_blocks_run(page, tmp_path, monkeypatch):
+def test_code_blocks_run(page, tmp_path, monkeypatch, request):
+    if any("make_videos.py" in code for _, code in blocks(page)):
+        request.getfixturevalue("detector_files")
+        shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     shutil.copy(min((tmp_path / "queries").rglob("*.jpg")), tmp_path / "query.jpg")
     monkeypatch.chdir(tmp_path)

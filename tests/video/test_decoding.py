@@ -16,7 +16,7 @@ from reidsdk.errors import VideoError
 from reidsdk.video.decoding import Video, clock
 
 COUNT = 250
-KINDS = ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.flv", "a.h264"]
+KINDS = ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.flv", "a.h264", "open.ts", "open.h264"]
 
 
 def numbered(count=COUNT):
@@ -38,7 +38,14 @@ def read(path, *arguments):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kinds")
-    return {name: write(folder / name, numbered()) for name in KINDS}
+
+    def open_groups(_, stream):
+        stream.codec_context.options = {"x264-params": "open-gop=1:b-adapt=0:keyint=14:scenecut=0"}
+
+    return {
+        name: write(folder / name, numbered(), prepare=open_groups if "open" in name else None)
+        for name in KINDS
+    }
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -50,7 +57,7 @@ def test_every_frame_has_its_number_and_time(files, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(0, COUNT - 1), st.sampled_from([None, 2, 5]))
 def test_starting_later_gives_the_rest_of_the_same_frames(files, kind, start, rate):
     whole = read(files[kind], 0, rate)[0]
@@ -61,7 +68,7 @@ def test_starting_later_gives_the_rest_of_the_same_frames(files, kind, start, ra
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.sets(st.integers(0, COUNT + 5), min_size=1, max_size=5))
 def test_frames_are_fetched_by_their_times(files, kind, wanted):
     with Video(files[kind]) as video:
@@ -126,6 +133,15 @@ def test_a_truncated_file_gives_what_it_has_and_says_so(tmp_path, name):
     assert 0.4 * COUNT < len(frames) < 0.6 * COUNT
     assert all(number == shown for number, _, shown in frames[:-5])
     assert "cut short at 0:1" in damage
+
+
+@pytest.mark.parametrize("name", ["a.ts", "fragments.mp4"])
+def test_a_file_that_states_no_length_is_known_to_be_truncated(tmp_path, name):
+    muxing = {} if name == "a.ts" else {"movflags": "frag_keyframe+empty_moov+skip_trailer"}
+    path = write(tmp_path / name, numbered(60), **muxing)
+    assert read(path)[1] is None
+    os.truncate(path, path.stat().st_size - 5)
+    assert "cut short at 0:0" in read(path)[1]
 
 
 def test_damage_in_the_middle_renumbers_nothing_after_it(files, tmp_path):

@@ -100,7 +100,8 @@ def index_video(
     recording = recording or Recording()
     with Video(video, embedder.cores) as opened:
         source = VideoSource(gallery, video, readmit=readmit)
-        state = source.state or {
+        begun = source.finished or (source.state and source.state["since"])
+        state = (begun and source.state) or {
             "camera": opened.path.stem,
             "start": opened.start,
             "way": recording.way,

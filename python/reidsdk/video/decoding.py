@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from reidsdk.errors import VideoError
 from reidsdk.extras import require
 from reidsdk.folders import VIDEO_SUFFIXES
+from reidsdk.video.containers import ends_midway, recorded, why_unreadable
 
 MAX_PIXELS = 8192 * 4352
 
@@ -26,11 +26,11 @@ _FORMATS = (
     "h264,hevc,m4v,mpegvideo,mjpeg,yuv4mpegpipe"
 )
 # In these, each packet says when it is shown. Elsewhere it may only say when it is decoded.
-_STAMPED = ("mov", "matroska")
+_STAMPED = ("mov", "matroska", "mpegts", "flv")
+_INDEXED = ("mov", "matroska")  # These also have one clock throughout, and an index by it.
 _REORDER = 16  # No codec shows a frame further than this from its place in the file.
 _MAX_HELD = 1000  # Packets kept undecoded in the hope of a later key frame.
 _WORTH_A_JUMP = 10.0  # seconds
-_EARLIEST = datetime(1971, 1, 2, tzinfo=UTC)  # A clock that was never set reads 1904 or 1970.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Video:
             except PermissionError as error:
                 raise VideoError(f"{path}: {error.strerror}") from error
             except (av.FFmpegError, OSError) as error:
-                raise VideoError(f"{path}: {_why_unreadable(self.path)}") from error
+                raise VideoError(f"{path}: {why_unreadable(self.path)}") from error
             stack.enter_context(self._container)
             self._stream = self._main_stream()
             self._stack = stack.pop_all()
@@ -90,12 +90,13 @@ class Video:
         codec.thread_type, codec.thread_count = "AUTO", threads
         codec.options = {"max_pixels": str(MAX_PIXELS)}
         self._tick = float(stream.time_base)
-        self._stamped = self._container.format.name.startswith(_STAMPED)
-        self._origin: int | None = stream.start_time if self._stamped else None
+        self._form: str = self._container.format.name
+        self._stamped = self._form.startswith(_STAMPED)
+        self._origin: int | None = stream.start_time if self._form.startswith(_INDEXED) else None
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
         self.duration = max((self._container.duration or 0) / av.time_base, 0.0)
         self.tags = {name.lower(): text for name, text in self._container.metadata.items()}
-        self.start = _recorded(self.tags) or (self.path.stat().st_mtime - self.duration)
+        self.start = recorded(self.tags) or (self.path.stat().st_mtime - self.duration)
 
     def pixel_aspect(self, frame: Frame) -> float:
         """A pixel's width over its height in the upright frame. Recorders often squeeze frames."""
@@ -197,11 +198,14 @@ class Video:
         except (av.FFmpegError, OSError):
             self._note(f"unreadable after {clock(end * self._tick)}")
         promised = self.duration
-        if self._container.format.name == "avi":  # FFmpeg fits an AVI's duration to its size.
+        if self._form == "avi":  # FFmpeg fits an AVI's duration to its size.
             promised = stream.frames * self._tick
         if max(reached, end * self._tick) < promised - max(0.5, 2 / self.rate):
             self.damage = None
             self._note(f"cut short at {clock(end * self._tick)} of {clock(promised)}")
+        elif ends_midway(self.path, self._form):
+            self.damage = None
+            self._note(f"cut short at {clock(end * self._tick)}")
 
     def _decode(self, early: Callable[[float], bool], per_second: float | None) -> Iterator[Frame]:
         """Decodes the packets, less the groups that lie wholly before what the caller wants.
@@ -213,6 +217,9 @@ class Video:
         unshown: list[int] = []  # a heap of the stamps of packets that have no number yet
         held: list[Any] = []
         number, decoded = 0, False
+        # A key frame may be followed by frames that are shown before it, and need the last group.
+        # With no stamps, nothing would say how many of them a skip had lost.
+        may_skip = self._stamped or not codec.has_b_frames
 
         def pass_over(stamp: int) -> None:
             nonlocal number
@@ -236,7 +243,7 @@ class Video:
         for packet in self._packets():
             if not packet.is_discard:
                 heapq.heappush(unshown, packet.pts)
-            before = early(packet.pts * self._tick)
+            before = may_skip and early(packet.pts * self._tick)
             if before and packet.is_keyframe:
                 codec.flush_buffers()
                 pass_over(packet.pts)
@@ -254,7 +261,7 @@ class Video:
         import av
 
         codec = self._stream.codec_context
-        if packet is not None and per_second and self._stamped:
+        if packet is not None and per_second and self._form.startswith(_INDEXED):
             time, length = packet.pts * self._tick, packet.duration * self._tick
             wanted = tick(time, per_second) != tick(time - length, per_second)
             codec.skip_frame = "DEFAULT" if wanted else "NONREF"  # unless others depend on it
@@ -283,25 +290,3 @@ def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(seconds * 10), 600)
     lead = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
     return f"{lead}:{tenths / 10:04.1f}"
-
-
-def _recorded(tags: dict[str, str]) -> float | None:
-    for name in ("com.apple.quicktime.creationdate", "creation_time"):
-        with suppress(KeyError, ValueError):
-            moment = datetime.fromisoformat(tags[name])
-            if (moment := moment.replace(tzinfo=moment.tzinfo or UTC)) > _EARLIEST:
-                return moment.timestamp()
-    return None
-
-
-def _why_unreadable(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(12)
-    if head[4:8] == b"ftyp":
-        return (
-            "an MP4 without its index, which is written last: the recording or the copy was cut "
-            "short. Copy it again, or rebuild the index with a tool such as untrunc"
-        )
-    if not head:
-        return "the file is empty"
-    return "not a video file such as MP4, MOV, MKV, WebM, AVI or MPEG-TS; playlists are not opened"
