@@ -184,6 +184,9 @@ def test_fp16_leaves_what_it_cannot_hold_in_fp32(tmp_path, gain):
 def test_a_model_that_loses_too_much_is_refused_and_nothing_is_written(tmp_path):
     net = Network()
     loud = net("Conv", net.pixels, net.random.normal(size=(8, 3, 1, 1)), np.full(8, 3000))
+    for _ in range(4):  # more such layers than may be left in floats
+        turn = np.linalg.qr(net.random.normal(size=(8, 8)))[0]
+        loud = net("Conv", loud, turn[..., None, None], 3000 - 3000 * turn.sum(1))
     kernel = net.random.normal(size=(8, 8, 1, 1))
     path = net.save(
         tmp_path / "a.onnx", net("Conv", loud, kernel, -3000 * kernel.sum((1, 2, 3))), 8
@@ -230,3 +233,19 @@ def test_torch_is_not_needed(tmp_path):
         "convert(sys.argv[1], sys.argv[1], precision='fp16'); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tiny_model(tmp_path / "a.onnx")], check=True)
+
+
+@pytest.mark.parametrize("target", ["cpu", "tensorrt"])
+def test_one_layer_that_cannot_be_rounded_is_left_in_floats(tmp_path, target):
+    net = Network()
+    maps = net("Relu", net.conv(net.pixels, 3, 40))
+    loud = net("Conv", maps, net.random.normal(size=(40, 40, 1, 1)) / 6, np.full(40, 300))
+    kernel = net.random.normal(size=(40, 40, 1, 1)) / 6
+    maps = net("Conv", loud, kernel, -300 * kernel.sum((1, 2, 3)))
+    for _ in range(5):
+        maps = net("Relu", net.conv(maps, 40, 40))
+    path, output = net.save(tmp_path / "a.onnx", maps, 40), tmp_path / "b.onnx"
+    options = {"precision": "int8", "target": target, "crops": SAMPLES}
+    assert convert(path, output, **options, max_loss=9).loss > 0.05
+    assert convert(path, output, **options).loss < 0.01
+    assert [op for op, _ in nodes_with_types(output)].count("QuantizeLinear") >= 4

@@ -9,6 +9,8 @@ from reidsdk import Embedder
 from reidsdk.cli import main
 from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
 from reidsdk.errors import InputError, ModelError
+from reidsdk.gallery import store_threshold
+from reidsdk.models.card import Threshold
 from reidsdk.models.onnx_file import STARTER
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3 * 16 * 8, 12)) / 100
@@ -212,3 +214,9 @@ def test_a_vision_transformer_exported_at_a_batch_of_one(paths):
     wrap(*paths, TORCHREID)
     wanted = torch.nn.functional.normalize(network(pixels)).detach()
     np.testing.assert_allclose(Embedder(paths[1]).embed(CROPS, color="rgb"), wanted, atol=1e-5)
+
+
+def test_wrapping_again_keeps_the_thresholds(paths):
+    wrap(foreign(paths[0]), paths[1], TORCHREID)
+    store_threshold(paths[1], Threshold(0.5, 0.1, 100, 0.9))
+    assert wrap(*paths, TORCHREID).thresholds == (Threshold(0.5, 0.1, 100, 0.9),)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.calibration.cards import inheriting
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
 from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
@@ -86,7 +87,7 @@ def wrap(
         training_data=training_data,
         terms=terms,
     )
-    reason = ""
+    card, reason = inheriting(card, output), ""
     for network in _with_any_batch(original, ports):
         model = with_card(surround(network, ports, preprocessing, card.dimension), card)
         data = model.SerializeToString()
