@@ -112,6 +112,20 @@ def test_a_folders_layout_names_the_cameras_and_is_remembered(run, looked):
     assert [entry.camera for entry, _, _ in contents()] == ["north"] * 4
 
 
+@pytest.mark.parametrize("erased", [False, True])
+def test_a_moved_folder_of_videos_keeps_its_layout(run, looked, erased):
+    Path("site/north").mkdir(parents=True)
+    Path("entrance.mp4").rename("site/north/1.mp4")
+    assert run("index site --subfolders camera").status == 0
+    if erased:
+        assert run("gallery remove gallery.db site").status == 0
+        assert b"north" not in Path("gallery.db").read_bytes()
+    Path("site").rename("moved")
+    Path("hall.mp4").rename("moved/north/2.mp4")
+    assert run("index moved").status == 0
+    assert [entry.camera for entry, _, _ in contents()] == ["north"] * (2 if erased else 4)
+
+
 KILLED = """
 import os, sys, footage, reidsdk
 from reidsdk.gallery import Recording, index_video

@@ -50,7 +50,7 @@ class Machine(RuleBasedStateMachine):
         self.root, self.path = self.home / "shop-0", self.home / "site.db"
         self.sides = [Gallery(self.path, self.embedder, threads=1) for _ in range(2)]
         self.files, self.held, self.backups, self.vectors = {}, {}, [], {}
-        self.erased, self.unmounted, self.step = set(), set(), 0
+        self.erased, self.erased_people, self.unmounted, self.step = set(), set(), set(), 0
 
     def tick(self):
         self.step += 1
@@ -73,7 +73,7 @@ class Machine(RuleBasedStateMachine):
 
     @initialize()
     def start(self):
-        picture(self.root / "keeper" / "0.bmp", 0, START + 10**6)
+        picture(self.root / "keeper" / "0.bmp", 0, START)
         self.files[0] = ("keeper", "0.bmp")
         self.vectors[0] = self.embedder.embed(self.place(0))[0]
         for person in NAMES:
@@ -107,7 +107,9 @@ class Machine(RuleBasedStateMachine):
         for number in absent if prune else ():
             del self.held[number]
         for number in set(self.mounted()) - self.erased:
-            time = START + (number or 10**6)
+            if self.files[number][0] in self.erased_people:
+                continue
+            time = START + number
             self.held[number] = Item(str(self.place(number)), self.files[number][0], time, True)
 
     @rule()
@@ -135,8 +137,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(side=SIDES, choice=CHOICE)
     def remove(self, side, choice):
-        # Picture 0 stays: with no entry left, nothing could tell that a new folder is the old one.
-        if numbers := sorted(set(self.held) - {0}):
+        if numbers := sorted(self.held):
             number = numbers[choice % len(numbers)]
             assert self.sides[side].remove(self.held[number].key) == 1
             self.erase(lambda each, _: each == number)
@@ -144,12 +145,18 @@ class Machine(RuleBasedStateMachine):
     @rule(side=SIDES, person=PEOPLE)
     def remove_person(self, side, person):
         count = self.erase(lambda _, item: item.person == person)
+        self.erased_people.add(person)
         assert self.sides[side].remove(person=person) == count
 
-    @rule(side=SIDES, age=st.integers(3, 20))
+    @rule(side=SIDES, age=st.integers(-1, 20))
     def expire(self, side, age):
         limit = START + self.step - age
         assert self.sides[side].expire(limit) == self.erase(lambda _, item: item.time < limit)
+
+    @rule(side=SIDES)
+    def expire_everything_and_move(self, side):
+        self.expire(side, -1)
+        self.move_folder()
 
     @rule(side=SIDES)
     def backup(self, side):

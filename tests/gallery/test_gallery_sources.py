@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -244,6 +245,73 @@ def test_a_picture_added_in_python_and_then_removed_is_not_indexed(unindexed):
         gallery.add("shop/ann/0.bmp", vectors(1, 24), person="ann")
         gallery.remove(person="ann")
     assert counts(unindexed.index()) == {"added": 8, "erased": 1}
+
+
+def test_an_erased_person_gets_no_entry_by_a_new_or_a_moved_picture_until_readmitted(shop):
+    shop.index()
+    with shop.open() as gallery:
+        gallery.remove(person="ann")
+    shutil.rmtree("shop/ann")
+    picture(Path("shop/ann/new.bmp"), 99)
+    shop.files[3].rename("shop/ann/misfiled.bmp")
+    for _ in range(2):
+        assert counts(shop.index()) == {"erased": 2}
+        assert Counter(person for person, *_ in shop.labels().values()) == {"bob": 2, "cyd": 3}
+    assert counts(shop.index("shop/ann", readmit=True)) == {"added": 2}
+    picture(Path("shop/ann/later.bmp"), 98)
+    assert counts(shop.index()) == {"added": 1}
+
+
+@pytest.mark.parametrize("given", ["shop2", "shop2/dee", "."])
+@pytest.mark.parametrize("how", [os.rename, shutil.copytree])
+def test_a_folder_with_no_entries_left_keeps_its_erasures_and_naming_elsewhere(shop, how, given):
+    picture(Path("shop/dee/old.bmp"), 98, 1.7e9)
+    shop.index()
+    with shop.open() as gallery:
+        assert gallery.expire(1.75e9) == 10
+    how("shop", "shop2")
+    picture(Path("shop2/dee/new.bmp"), 99, 5)
+    shop.index(given)
+    assert shop.labels() == {"shop2/dee/new.bmp": ("dee", "door", 5)}
+
+
+def test_a_copied_folder_is_labelled_alike_so_that_an_erasure_reaches_it(shop):
+    shop.index()
+    shutil.copytree("shop", "copy")
+    shutil.copytree("shop", "other")
+    shop.index("copy")
+    shop.index("other", ["camera"])
+    assert shop.labels()["other/ann/0.bmp"][:2] == (None, "ann")
+    with shop.open() as gallery:
+        assert gallery.remove(person="ann") == 6
+
+
+def test_a_stray_copy_does_not_pass_on_a_folders_naming(unindexed):
+    unindexed.index("shop/ann", camera="door")
+    unindexed.index("shop/bob", camera="till")
+    shutil.copyfile(unindexed.files[0], "shop/cyd/stray.bmp")
+    shutil.copytree("shop/bob", "till")
+    unindexed.index("shop/cyd")
+    unindexed.index("till")
+    cameras = {Path(key).parent.name: labels[1] for key, labels in unindexed.labels().items()}
+    assert cameras == {"ann": "door", "bob": "till", "cyd": None, "till": "till"}
+
+
+@pytest.mark.parametrize("digits", ["20260501", "202605011430"])
+def test_a_date_in_a_name_is_not_read_as_unix_seconds(unindexed, digits):
+    picture(Path("dated/1700000000.bmp"), 0)
+    unindexed.index("dated", pattern=r"(?P<time>\d+)")
+    dated = picture(unindexed.home / f"dated/{digits}.bmp", 1)
+    assert "not Unix seconds" in unindexed.index("dated").unreadable[dated]
+    assert unindexed.labels() == {"dated/1700000000.bmp": (None, None, 1.7e9)}
+
+
+@posix
+def test_an_empty_file_that_becomes_a_gallery_is_closed_to_others(unindexed):
+    unindexed.path.touch()
+    unindexed.path.chmod(0o644)
+    unindexed.index()
+    assert unindexed.path.stat().st_mode & 0o777 == 0o600
 
 
 def test_an_erased_copy_does_not_take_over_the_entry_of_the_kept_one(shop):

@@ -54,6 +54,10 @@ def test_parquet(tmp_path, names):
         ("list.csv", "path,time\na.jpg,46143.5\n", "give the moment"),
         ("list.csv", "path,date\na.jpg,2026-05-01\n", "no time zone"),
         ("list.csv", "path,channel\na.jpg,1\nb.jpg,2\n", "'channel' may be the camera"),
+        ("list.csv", "path,Frame time (s)\na.jpg,1\nb.jpg,2\n", "may be the time"),
+        ("list.csv", "path,Zeit\na.jpg,2026-05-01T12:00Z\n", "'Zeit' may be the time"),
+        ("list.csv", "path,seen\na.jpg,1777636800\nb.jpg,\n", "'seen' may be the time"),
+        ("list.csv", "path,hora\na.jpg,01/05/2026 12:00\n", "'hora' may be the time"),
         ("list.parquet", "path\na.jpg\n", "not a whole Parquet file"),
     ],
 )
@@ -61,6 +65,15 @@ def test_bad_manifests(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(DatasetError, match=message):
         list_source(tmp_path / name)
+
+
+def test_a_parquet_time_under_another_name_is_not_passed_over(tmp_path):
+    columns = {"path": ["a.jpg", "b.jpg"], "width": [64, 65], "box": [[1, 2], [3, 4]]}
+    pq.write_table(pa.table(columns), tmp_path / "plain.parquet")
+    assert [row[3] for row in rows(tmp_path / "plain.parquet")] == [None, None]
+    pq.write_table(pa.table(columns | {"seen": [NOON, NOON]}), tmp_path / "list.parquet")
+    with pytest.raises(DatasetError, match="'seen' may be the time"):
+        list_source(tmp_path / "list.parquet")
 
 
 def test_a_pipe_is_listed_and_not_read(tmp_path):

@@ -45,7 +45,7 @@ def command(
         bool, typer.Option("--prune", help="Erase the entries of vanished or emptied folders.")
     ] = False,
     readmit: Annotated[
-        bool, typer.Option("--readmit", help="Add pictures again that were removed or expired.")
+        bool, typer.Option("--readmit", help="Add erased pictures and people again.")
     ] = False,
     model: ModelOption = None,
     device: DeviceOption = None,

@@ -33,7 +33,12 @@ _HINTS = {
         r"\b([ck][aá]m(\b|[eéa]r)|cid\b|view|channel|source|device|sensor|stream|location)"
     ),
     "split": re.compile(r"\b(split|set|partition|fold|phase|usage)\b"),
+    "time": re.compile(r"time|stamp|\b(date|when|epoch|utc|clock|captured|recorded|taken)\b"),
 }
+# A date in any order, or Unix seconds or milliseconds since 2001.
+_MOMENT = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4})([ T]\d.*)?|1\d{9}(\d{3})?([.,]\d+)?"
+)
 _NO_LABEL = re.compile(
     r"\b(notes?|comments?|remarks?|description|date|time|timestamp|day|frame|track|width|height"
     r"|size|[xywh]|left|top|right|bottom|score|conf|confidence|quality|age|gender|sex)\b"
@@ -133,6 +138,8 @@ class Header:
                 hinted = _HINTS[name].search(heading) or (name == "split" and split_in(heading))
                 if hinted and len(set(self.values(place))) > 1:
                     self._doubt(place, name, "may be")
+            if "time" in missing and self._holds_moments(place):
+                self._doubt(place, "time", "may be")
         if "person" not in places:
             return
         people = self.values(places["person"])
@@ -154,6 +161,10 @@ class Header:
     def _holds_splits(self, place: int) -> bool:
         found = {cell.lower() for cell in self.values(place)} - {""}
         return bool(found) and found <= SPLITS.keys()
+
+    def _holds_moments(self, place: int) -> bool:
+        cells = [cell for cell in self.values(place) if cell]
+        return bool(cells) and all(_MOMENT.fullmatch(str(cell)) for cell in cells)
 
     def _may_be_labels(self, place: int) -> bool:
         if _NO_LABEL.search(" ".join(words(self.cells[place]))):

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import KEY, ORIGIN, PERSON, STAMP
-from reidsdk.gallery.origins import content_of, is_indexed, likeness, names_a_picture, place_of
+from reidsdk.gallery.origins import (
+    content_of,
+    digest_of,
+    is_indexed,
+    likeness,
+    names_a_picture,
+    place_of,
+)
 from reidsdk.gallery.storage.ledger import Ledger
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
@@ -43,7 +50,7 @@ def remove(edit: Edit, rows: NDArray[np.intp], people: Collection[str] = ()) -> 
     ledger.bar((m for each in names for m in _likeness(ledger, each)), from_backups_only=True)
     ledger.bar(mark for each in names for mark in crop_marks(ledger, each))
     ledger.bar(ledger.mark("person", person) for person in people)
-    edit.replace(rows)
+    _erase(edit, rows)
 
 
 def expire(edit: Edit, rows: NDArray[np.intp], before: Time) -> None:
@@ -52,7 +59,7 @@ def expire(edit: Edit, rows: NDArray[np.intp], before: Time) -> None:
         ledger, names = edit.store.ledger, edit.table.names[rows].tolist()
         ledger.bar(mark for each in names for mark in crop_marks(ledger, each, key=False))
         ledger.note_expiry(as_seconds(before, "before"))
-        edit.replace(rows)
+        _erase(edit, rows)
 
 
 def expired(table: Table, before: Time) -> NDArray[np.intp]:
@@ -88,17 +95,42 @@ def add_unless_erased(edit: Edit, new: Segment, held: Collection[str]) -> list[s
 
 
 def admit(edit: Edit, names: NDArray[np.object_], *, readmit: bool) -> NDArray[np.bool_]:
-    """Which of these crops of files may be added: those not erased, or with `readmit` all."""
+    """Which of these crops of files may be added: with `readmit` all, and otherwise those that
+    were not erased and are not of an erased person."""
     ledger, admitted = edit.store.ledger, np.ones(len(names), np.bool_)
     for row, each in enumerate(names.tolist() if edit.store.header.erased else ()):
         # A key that is there now was deliberately added again.
-        marks = crop_marks(ledger, each, key=not edit.table.find([each[KEY]]).size)
-        marks += _likeness(ledger, each)
+        new = not edit.table.find([each[KEY]]).size
+        marks = crop_marks(ledger, each, key=new) + _likeness(ledger, each)
+        if each[PERSON] is not None and (new or readmit):
+            marks.append(ledger.mark("person", each[PERSON]))
         if readmit:
             ledger.readmit(marks)
         else:
             admitted[row] = not ledger.bars(marks)
     return admitted
+
+
+def barred_people(edit: Edit, people: Collection[str | None], *, readmit: bool) -> set[str]:
+    """Which of these people were erased. With `readmit` none is, from now on."""
+    ledger = edit.store.ledger
+    marks = {name: ledger.mark("person", name) for name in people if name is not None}
+    if readmit:
+        ledger.readmit(marks.values())
+    return {name for name, mark in marks.items() if ledger.bars([mark])}
+
+
+def _erase(edit: Edit, rows: NDArray[np.intp]) -> None:
+    """A finished video's record names its camera and its boxes, which go with its last entry."""
+    ledger, table, doomed = edit.store.ledger, edit.table, set(rows.tolist())
+    digests = {digest_of(origin) or "" for origin in table.names[rows, ORIGIN] if place_of(origin)}
+    for (digest, _), each in table.videos().items() if digests else ():
+        if digest in digests and any(table.alive[row] and row not in doomed for row in each):
+            digests.remove(digest)
+    for digest in digests:
+        if (ledger.record("video", digest) or {}).get("finished"):
+            ledger.write_record("video", digest, {"state": None, "finished": True})
+    edit.replace(rows)
 
 
 def _likeness(ledger: Ledger, names: Sequence[str | None]) -> list[int]:

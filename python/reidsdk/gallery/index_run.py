@@ -16,13 +16,14 @@ from reidsdk.embedding import Embedder
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import VIDEO_SUFFIXES, Listing, list_files
 from reidsdk.gallery.entries import ORIGIN, Entry, label_table
-from reidsdk.gallery.erasure import admit
+from reidsdk.gallery.erasure import admit, barred_people
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative, upwards
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.gallery.survey import Known, Picture, Survey, known_entries
 from reidsdk.gallery.videos import forget_videos
+from reidsdk.gallery.witnesses import Witnesses
 from reidsdk.progress import Progress
 
 _COMMIT_SECONDS = 1.0
@@ -88,7 +89,7 @@ class Run:
         self._drop(edit, doomed)
 
     def rewrite(self) -> None:
-        """Gives entries their new keys and labels, and keeps their vectors."""
+        """Gives entries their new keys and labels, and erases any that gets an erased person."""
         # Entries that take each other's places must move at once, and before those places fill.
         taken = {c.entry.key for c in self._rewrites if c.counted == "moved"} & {*self.survey.known}
         tangled, plain = list[_Change](), list[_Change]()
@@ -96,12 +97,18 @@ class Run:
             (tangled if change.entry.key in taken else plain).append(change)
         for changes in [*_chunks(plain), tangled] if tangled else _chunks(plain):
             with self._replica.editing() as edit:
+                named = [c for c in changes if c.old and c.entry.person != c.old.entry.person]
+                barred = barred_people(edit, {c.entry.person for c in named}, readmit=self._readmit)
+                erased = {c.entry.key for c in named if c.entry.person in barred}
                 live = [(c, row) for c in changes for row in _rows(edit, [c.old])]
                 if live:
                     rows = [row for _, row in live]
                     vectors = edit.fetch(np.array(rows, np.intp)).vectors
-                    edit.put(_segment([change for change, _ in live], vectors), rows)
-                self.counts.update(change.counted for change, _ in live)
+                    kept = np.array([c.entry.key not in erased for c, _ in live])
+                    edit.put(_segment([change for change, _ in live], vectors).take(kept), rows)
+                self.counts.update(
+                    "erased" if c.entry.key in erased else c.counted for c, _ in live
+                )
 
     def embed(self, embedder: Embedder, progress: Progress | None) -> None:
         """Adds the pictures that arrived, and erases the entries whose pictures were spoiled."""
@@ -150,6 +157,10 @@ class Run:
             if old.origin is None and not any(sources.over(old.entry.key))
         ]
         self._roots = [root, *survey.carry(sources, root)]
+        newest = sorted(survey.pictures.values(), key=lambda picture: -picture.time)
+        self.witnesses = Witnesses("pictures", {each.key: each.contents[0] for each in newest})
+        with self._replica.consulting() as view:
+            self.witnesses.recall(view.store.ledger, sources, naming)
         if unnamed:
             sources.infer(root, unnamed)
         sources.add(root, naming)

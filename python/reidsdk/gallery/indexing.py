@@ -21,7 +21,7 @@ class Indexed:
     """What indexing did, in pictures and tracks, and how many `entries` the gallery now has.
 
     `unreadable` maps each file or subfolder that was left out to the reason. `erased` counts the
-    pictures left out because their entries were removed or expired. `missing` maps each folder or
+    pictures left out because they or their people were erased. `missing` maps each folder or
     video that has vanished or emptied to the number of its entries, which were kept.
     `damaged` says what is wrong with each video that was only partly read.
     """
@@ -54,7 +54,8 @@ def index_folder(
     A key is the picture's absolute path, and its time is the file's. `naming` gives the labels,
     and is remembered for the folder. The entry of a picture that was deleted from among others is
     erased, unless `keep_missing`; those of a folder that has vanished or emptied are kept, unless
-    `prune`. A picture whose entry was removed or expired is left out, unless `readmit`.
+    `prune`. A picture whose entry was removed or expired is left out, and so is any picture of a
+    person who was removed, unless `readmit`.
 
     Work is committed as it goes, so a run that was stopped goes on from there. Raises `ImageError`
     for a folder with no pictures, and `InputError` for another model or a path that `naming` does
@@ -67,9 +68,11 @@ def index_folder(
         )
     if keep_missing and prune:
         raise InputError("give --keep-missing or --prune, not both")
-    run = Run(gallery, os.path.realpath(folder), naming or Naming(), prune, readmit)
+    root = os.path.realpath(folder)
+    run = Run(gallery, root, naming or Naming(), prune, readmit)
     with gallery._replica.editing() as edit:
         run.sources.store(edit.store.ledger)
+        run.witnesses.store(edit.store.ledger, run.sources, root)
         if not keep_missing:
             run.clear_gone(edit, prune)
     run.rewrite()

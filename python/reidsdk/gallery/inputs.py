@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -14,8 +15,10 @@ from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.index_run import pictures_of, unlabelled
 from reidsdk.gallery.indexing import COUNTS, Indexed, index_folder
 from reidsdk.gallery.model import embedder_for
-from reidsdk.gallery.naming import Naming, Sources, relative
+from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative
 from reidsdk.gallery.video_indexing import Recording, index_video
+from reidsdk.gallery.videos import video_digest
+from reidsdk.gallery.witnesses import Witnesses
 from reidsdk.progress import Progress
 from reidsdk.video.decoding import Video
 
@@ -84,6 +87,8 @@ class Inputs:
         unreadable, damaged, missing = dict(self.unreadable), dict[Path, str](), dict[Path, int]()
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self.videos]
         before, total = 0, sum(sizes)
+        for root in self.folders:
+            self._name_folder(gallery, naming, root)
         # Videos go first, so that one which has moved is not then reported as missing.
         for (file, name), size in zip(self.videos.items(), sizes, strict=True):
 
@@ -121,6 +126,24 @@ class Inputs:
             damaged=damaged,
             entries=len(gallery),
         )
+
+    def _name_folder(self, gallery: Gallery, naming: Naming, root: str) -> None:
+        """Notes how a folder's videos are labelled, which is as before if it has moved."""
+        found = []
+        for file, name in self.videos.items():
+            if str(file).startswith(inside(root)):
+                with suppress(OSError, InputError):  # It is reported when it is indexed.
+                    naming.label(unlabelled(str(file)), name)
+                    found.append((-file.stat().st_mtime, str(file), video_digest(file)))
+        if found:
+            witnesses = Witnesses("videos", {file: digest for _, file, digest in sorted(found)})
+            with gallery._replica.editing() as edit:
+                ledger = edit.store.ledger
+                sources = Sources(ledger, [folder_of(file) for _, file, _ in found])
+                witnesses.recall(ledger, sources, naming)
+                sources.store(ledger)
+                sources.add(root, naming)
+                witnesses.store(ledger, sources, root)
 
     def _labels(
         self, gallery: Gallery, naming: Naming, file: Path, name: str

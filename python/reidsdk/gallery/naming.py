@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from reidsdk.gallery.storage.ledger import Ledger
 from reidsdk.labels import as_name, as_names, as_seconds
 
 _LABELS = ("person", "camera", "track")
+_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[012])[0-3]\d")
+_YEAR = 366 * 86400
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ class Naming:
             seconds = as_seconds(float(found.get("time", entry.time)), "its time")
         except ValueError as error:
             raise InputError(f"{entry.key}: {error}") from error
+        # Read as seconds, 20260501 would expire at once, and 202605011430 never.
+        if "time" in found and (_DAY.fullmatch(found["time"]) or seconds > time.time() + _YEAR):
+            raise InputError(
+                f"{entry.key}: its time is {found['time']}, which is not Unix seconds; leave the "
+                "group time out of the pattern, and the file's own time is used"
+            )
         person, camera, track = (found.get(name, getattr(entry, name)) for name in _LABELS)
         return Entry(entry.key, person, camera, seconds, track, entry.stamp)
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -51,7 +52,11 @@ class Database:
                     os.close(os.open(self._file, os.O_CREAT | os.O_EXCL, 0o600))
             if self._file and not (self._file.is_file() or self._file.is_dir()):
                 raise GalleryError(f"{path}: a pipe or a device, not a gallery")
-            self._opened = self._file.stat() if self._file else None
+            self._opened = opened = self._file.stat() if self._file else None
+            # An empty file, as `touch` leaves it, is about to become a gallery.
+            empty = opened and stat.S_ISREG(opened.st_mode) and not opened.st_size
+            if create and self._file and opened and empty and opened.st_mode & stat.S_IRWXO:
+                self._file.chmod(0o600)
             self._connection = sqlite3.connect(
                 f"{self._file.as_uri()}?mode=rw" if self._file else IN_MEMORY,
                 timeout=0,

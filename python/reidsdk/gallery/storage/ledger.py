@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 from reidsdk.gallery.storage.database import Database
 from reidsdk.gallery.storage.segments import Header, checksum
 
-Kind: TypeAlias = Literal["key", "person", "content", "folder", "empty", "video"]
+Kind: TypeAlias = Literal["key", "person", "content", "folder", "empty", "video", "witnesses"]
 Erasure: TypeAlias = tuple[int, int, int]
 """A mark; how many entries had ever been added when it was erased; 1 while it may not return."""
 
