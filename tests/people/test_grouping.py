@@ -45,6 +45,16 @@ def test_look_alikes_whom_the_same_cameras_saw_are_kept_apart_more_readily():
     assert group(vectors, CARD, "door", threshold=0.45).count == 59
 
 
+def test_a_poor_crop_joins_its_person_unless_a_camera_saw_both_at_once():
+    vectors = site_of(40, cameras=1, crops=8, cast=0, look=0.1, noise=0.3)[0]
+    poor = unit(0.44 * unit(vectors[:8].sum(axis=0)) + 0.9 * site_of(1, seed=1)[0][:1])
+    vectors, spans = np.concatenate([vectors, poor]), np.arange(321).repeat(2).reshape(-1, 2)
+    found = group(vectors, CARD, spans=spans, threshold=0.5)
+    assert (found.count, found.people[-1], found.doubtful[-1]) == (40, 0, True)
+    spans[-1] = spans[3]
+    assert group(vectors, CARD, spans=spans, threshold=0.5).count == 41
+
+
 def test_no_rows_are_no_people():
     found = group([], CARD, [], [], [])
     assert (found.count, found.people.shape, found.doubtful.shape) == (0, (0,), (0,))

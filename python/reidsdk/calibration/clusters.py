@@ -39,8 +39,8 @@ _COPY = 0.995  # A copy of a picture says nothing of how alike a person's pictur
 _SAMPLE = 256
 _STEP, _SETTLED = 0.02, 0.003
 # A cluster of at most this share of the usual size is more often someone's poor crops than a new
-# person, so it joins a full-sized one on the easiest terms.
-_STRAY_SIZE = 0.25
+# person, so it joins a full-sized one at a cosine this much below what any other merge needs.
+_STRAY_SIZE, _STRAY_ALLOWANCE = 0.3, 0.06
 # A merge is doubtful if it clears the threshold by less than this.
 _DOUBT = 0.08
 
@@ -74,18 +74,17 @@ def cluster(
         while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
             threshold += min(short, _STEP + short / 2)
         threshold = round(threshold + margin, 3)
-    people = _with_strays(
-        rows, tree.cut(threshold), _least_cosine(threshold), apart, threads, device
-    )
+    least = _least_cosine(threshold, _STRAY_ALLOWANCE)
+    people = _with_strays(rows, tree.cut(threshold), least, apart, threads, device)
     parts = tree.cut(threshold + _DOUBT)
     order = np.lexsort((parts, -np.bincount(parts)[parts], people))
     largest = parts[order[np.unique(people[order], return_index=True)[1]]]
     return Clusters(people[seen.track], threshold, (parts != largest[people])[seen.track])
 
 
-def _least_cosine(threshold: float) -> float:
+def _least_cosine(threshold: float, allowance: float = 0.0) -> float:
     """The lowest mean cosine at which a merge can pass."""
-    return min(threshold, max(_LEAST_COSINE, 1 - (1 - threshold) / _LEAST_FACTOR))
+    return min(threshold, max(_LEAST_COSINE, 1 - (1 - threshold) / _LEAST_FACTOR - allowance))
 
 
 def _scored(tree: Tree, camera: Rows) -> Tree:
