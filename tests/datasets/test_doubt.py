@@ -37,6 +37,9 @@ def labels(data):
             "image_test/0005_c003_00030600_0.jpg",
             "0002@2 | 0005@1 | 0005@3",
         ),
+        ("ann/cam1_7.jpg ann/7-Camera02.jpg bob/webcam3.jpg", "ann@2 ann@1 bob"),
+        ("0001/0001C1T0001F001.jpg 0002/0002C6T0003F001.jpg", "0001@1 0002@6"),
+        ("april/a.jpg bob/a.jpg cyd/a.jpg", "april bob cyd"),
         ("0001_c1_frame7.jpg 0002_c2_frame9.jpg", "0001@1 0002@2"),
         ("0000_c1s1_7.jpg 0001_c2s1_7.jpg", "0000@1 0001@2"),
         ("0001_c1s1_000151_01.jpg 0002_c2_f0046182.jpg", "0001@1 0002@2"),
@@ -73,6 +76,9 @@ def test_certain_folders_are_read_under_their_own_name(tmp_path, names, expected
         ("2026-05-01/ann/a.jpg 2026-05-02/ann/a.jpg", "*/{person}/", "ann ann"),
         ("a/1_c1_x.jpg a/2_c1_x.jpg b/1_c2_x.jpg", "*/{person}_", "1@1 2@1 1@2"),
         ("cam1/1_c1_x.jpg cam2/1_c2_x.jpg", "*/{person}_", "1@1 1@2"),
+        ("male/ann_1.jpg female/bea_1.jpg", "{person}/", "female male"),
+        ("jan/ann_1.jpg february/bea_1.jpg", "{person}/", "february jan"),
+        ("ann/1.jpg bob/1.jpg thumbnails/1.jpg", "{person}/", "ann bob thumbnails"),
         ("cam1/ann_1.jpg cam2/ann_1.jpg", "{camera}/{person}_", "ann@cam1 ann@cam2"),
         ("train/0001_00.jpg val/0002_00.jpg", "{split}/{person}_", "0001"),
         (
@@ -119,6 +125,14 @@ def test_partly_labelled_pictures_are_not_called_unlabelled(tmp_path):
         with pytest.raises(DatasetError) as refusal:
             read_dataset(data)
         assert refusal.type is DatasetError
+
+
+def test_a_camera_is_spelt_alike_in_every_folder(tmp_path):
+    for name in ("ann/Cam1/a.jpg", "bob/cam1/a.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    with pytest.raises(DatasetError, match="'cam1' differs from the earlier 'Cam1'"):
+        read_dataset(tmp_path)
 
 
 def test_a_person_is_spelt_alike_in_every_split(tmp_path):

@@ -286,6 +286,28 @@ def test_a_copied_folder_is_labelled_alike_so_that_an_erasure_reaches_it(shop):
         assert gallery.remove(person="ann") == 6
 
 
+def test_removing_a_person_takes_the_copies_of_their_pictures_that_have_no_person(shop):
+    shutil.copyfile(shop.files[0], "shop/bob/twin.bmp")
+    shop.index()
+    picture(Path("loose/other.bmp"), 99)
+    shutil.copyfile(shop.files[0], "loose/copy.bmp")
+    shop.index("loose")
+    with shop.open() as gallery:
+        assert gallery.remove(person="ann", dry_run=True) == gallery.remove(person="ann") == 4
+    assert shop.index("loose").erased == 1
+    assert {"loose/other.bmp", "shop/bob/twin.bmp"} <= shop.labels().keys()
+
+
+@posix
+def test_a_picture_written_again_keeps_its_time_unless_it_is_given_one(shop):
+    shop.index()
+    before = shop.labels()
+    shop.files[0].write_bytes(shop.files[0].read_bytes())
+    os.utime(shop.files[1], (1.71e9, 1.71e9))
+    shop.index()
+    assert shop.labels() == before | {"shop/ann/1.bmp": ("ann", "door", 1.71e9)}
+
+
 def test_a_stray_copy_does_not_pass_on_a_folders_naming(unindexed):
     unindexed.index("shop/ann", camera="door")
     unindexed.index("shop/bob", camera="till")

@@ -30,6 +30,10 @@ _SPLIT_FOLDERS = {
 }
 # 0002_c1_0451.jpg. A number of eight digits or more is a date or a time, not a person.
 _LABELLED_NAME = re.compile(r"(?P<person>-?\d{1,7})_c(?P<camera>\d+)", re.IGNORECASE)
+# ann_cam2_7.jpg, and MARS's 0002C1T0001F001.jpg.
+_CAMERA_IN_NAME = re.compile(
+    r"(?:(?<![a-z])cam(?:era)?(?=\d)|^\d{4}c(?=\dt\d{4}f))(?P<camera>\d{1,3})(?!\d)", re.IGNORECASE
+)
 
 
 def read_dataset(
@@ -188,15 +192,19 @@ def _check_folders_are_people(folder: Path, below: Sequence[tuple[str, ...]], ab
 
 
 def _camera(path: Path) -> str | None:
-    name = _LABELLED_NAME.match(path.name)
+    name = _LABELLED_NAME.match(path.name) or _CAMERA_IN_NAME.search(path.name)
     return str(int(name["camera"])) if name else None
 
 
 def _dataset(root: Path, splits: Mapping[str, Iterable[Crop]]) -> Dataset:
-    people = Spellings()
+    people, cameras = Spellings(), Spellings()
     train, query, gallery = (
         tuple(
-            Crop(crop.path, people.of(crop.person, crop.path), crop.camera)
+            Crop(
+                crop.path,
+                people.of(crop.person, crop.path),
+                crop.camera and cameras.of(crop.camera, crop.path),
+            )
             for crop in splits.get(split, ())
             if crop.person != JUNK
         )

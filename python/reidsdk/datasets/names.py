@@ -24,8 +24,17 @@ _PLACE_OR_CONTENTS = re.compile(
     r"|images|imgs|crops|frames|photos|pictures|detected|labell?ed)[ _-]?\d*",
     re.I,
 )
+_CLASS_OR_MONTH = re.compile(
+    r"(fe)?males?|(wo)?m[ae]n|persons?|people|pedestrians?|pos(itives?)?|neg(atives?)?|background"
+    r"|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?",
+    re.I,
+)
 # One name for many people, as a person who sorts pictures leaves them.
-NOBODY = re.compile(r"unknown|unsorted|unlabell?ed|others?|misc|junk|distractors?|noise", re.I)
+NOBODY = re.compile(
+    r"unknown|unsorted|unlabell?ed|others?|misc|junk|distractors?|noise|thumb(nail)?s|backups?",
+    re.I,
+)
 
 
 def words(name: str) -> list[str]:
@@ -49,7 +58,9 @@ def is_camera_or_day(folder: str) -> bool:
 def is_no_person(folder: str) -> bool:
     """Whether a folder seems to be named after a split, a camera, a time or its contents."""
     return is_camera_or_day(folder) or bool(
-        split_in(folder) or _PLACE_OR_CONTENTS.fullmatch(folder)
+        split_in(folder)
+        or _PLACE_OR_CONTENTS.fullmatch(folder)
+        or _CLASS_OR_MONTH.fullmatch(folder)
     )
 
 

@@ -43,6 +43,22 @@ def crop_marks(ledger: Ledger, names: Sequence[str | None], *, key: bool = True)
     return marks
 
 
+def of_people(table: Table, people: list[str]) -> NDArray[np.intp]:
+    """These people's rows, and the rows with no person that are copies of their crops."""
+    rows = np.flatnonzero(table.having(PERSON, people) & table.alive)
+    theirs = [names for names in table.names[rows].tolist() if names[ORIGIN]]
+    if not theirs:
+        return rows
+    digests, crops = {digest_of(names[ORIGIN]) for names in theirs}, set(map(content_of, theirs))
+    copies = [
+        row
+        for row, (person, origin) in enumerate(table.names[:, [PERSON, ORIGIN]].tolist())
+        if person is None and digest_of(origin) in digests and table.alive[row]
+        if content_of(table.names[row].tolist()) in crops
+    ]
+    return np.union1d(rows, np.array(copies, np.intp))
+
+
 def remove(edit: Edit, rows: NDArray[np.intp], people: Collection[str] = ()) -> None:
     """Erases rows, and notes their crops and these people."""
     ledger, names = edit.store.ledger, edit.table.names[rows].tolist()

@@ -17,7 +17,6 @@ from reidsdk.gallery.entries import (
     CAMERA,
     KEY,
     ORIGIN,
-    PERSON,
     STAMP,
     Entry,
     Hit,
@@ -122,8 +121,9 @@ class Gallery:
     def remove(self, keys: Names = None, *, person: Names = None, dry_run: bool = False) -> int:
         """Erases the entries with these keys, or those of these people, for good.
 
-        Returns how many there were; `dry_run` only counts them. Raises `InputError` unless just
-        one of `keys` and `person` is given.
+        A person's include the copies of their pictures that have no person. Returns how many there
+        were; `dry_run` only counts them. Raises `InputError` unless just one of `keys` and `person`
+        is given.
         """
         if (keys is None) == (person is None):
             raise InputError("remove takes either keys or person=, and one of them is needed")
@@ -132,7 +132,7 @@ class Gallery:
         with self._replica.consulting() if dry_run else self._replica.editing() as edit:
             table = edit.table
             if people:
-                rows = np.flatnonzero(table.having(PERSON, people) & table.alive)
+                rows = erasure.of_people(table, people)
             else:
                 rows = np.unique(table.find(names))
             if not dry_run:

@@ -176,7 +176,8 @@ class Run:
         for key, old in (self.survey.stayed | self.survey.moved).items():
             picture, was = self.survey.pictures[key], old.entry
             entry = was._replace(key=key, stamp=picture.stamp)
-            if key == was.key and picture.stamp != was.stamp:
+            # Writing the same bytes again must not make an old picture new, and spare it expiry.
+            if key == was.key and picture.stamp != was.stamp and picture.dated:
                 entry = entry._replace(time=picture.time)
             with suppress(InputError):  # It keeps its labels where the folder's rules give none.
                 if entry != was and (key == was.key or self._is_relabelled(was.key, key)):

@@ -22,6 +22,9 @@ from reidsdk.gallery.origins import (
 )
 from reidsdk.gallery.storage.table import Table
 
+# A file's two times may differ by this much though one write set both, as on FAT.
+_WRITING_SECONDS = 2
+
 
 class Known(NamedTuple):
     """An entry as the run found it. `file` is None unless it was indexed from one."""
@@ -47,6 +50,8 @@ class Picture(NamedTuple):
     time: float
     stamp: str
     origin: str
+    dated: bool
+    """Whether its time was set or carried over, and is not just when the file was written."""
 
     @property
     def contents(self) -> tuple[str, str]:
@@ -77,7 +82,8 @@ def look_at(key: str, known: Known | None) -> Picture:
         known.origin != picture_origin(digest, status)
     ):
         digest = file_digest(key)
-    return Picture(key, status.st_mtime, stamp, picture_origin(digest, status))
+    dated = abs(status.st_ctime - status.st_mtime) > _WRITING_SECONDS
+    return Picture(key, status.st_mtime, stamp, picture_origin(digest, status), dated)
 
 
 def is_gone(file: str) -> bool:
