@@ -57,6 +57,12 @@ def test_imports_point_one_way():
     assert not wrong
 
 
+def test_no_file_of_the_command_line_is_over_100_lines():
+    lengths = {p.name: len(p.read_text("utf-8").splitlines()) for p in PACKAGE.glob("cli/*.py")}
+    assert "search.py" in lengths
+    assert {name: lines for name, lines in lengths.items() if lines > 100} == {}
+
+
 def test_only_training_and_export_import_torch():
     users = {module for module in MODULES if {"torch", "timm"} & {n[0] for n in imports(module)}}
     assert {module for module in users if module.parts[0] != "training"} <= {

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Annotated
 
 import typer
+from typer import Option
 
 import reidsdk
 from reidsdk.cli.process import prepare_process
@@ -38,11 +39,10 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _program(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
+_VERSION = Option("--version", callback=_print_version, help="Print the version.")
+
+
+def _program(version: Annotated[bool, _VERSION] = False) -> None:
     """Find a person among other cameras' pictures."""
 
 

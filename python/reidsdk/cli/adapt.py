@@ -4,33 +4,27 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from reidsdk.cli import runs
-from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options, runs
+from reidsdk.cli.console import show
+
+_FOLDER = "Crops from your cameras, with no labels. By default, each subfolder is a camera."
+_START = Option("--from", "--model", "-m", help="starter, market or an exported model.")
+_TEACHER = Option(metavar="MODEL", help="Another model to group the crops and guide.")
 
 
 def command(
-    folder: Annotated[Path, typer.Argument(help="Crops from your cameras, with no labels.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx model to write.")],
-    start: Annotated[
-        str, typer.Option("--from", "--model", "-m", help="starter, market or an exported model.")
-    ] = "starter",
-    teacher: Annotated[
-        str | None,
-        typer.Option(metavar="MODEL", help="Another model to group the crops and guide."),
-    ] = None,
-    subfolders: Annotated[
-        str, typer.Option(help="What each level of folders names.", show_default="camera")
-    ] = "",
-    pattern: Annotated[
-        str | None, typer.Option(help="A regular expression with groups named camera or track.")
-    ] = None,
-    settings: runs.SettingsOption = None,
-    device: runs.TrainingDeviceOption = None,
-    minutes: runs.MinutesOption = None,
-    as_json: JsonFlag = False,
+    folder: Annotated[Path, Argument(help=_FOLDER)],
+    output: Annotated[Path, options.output("The .onnx model to write.")],
+    start: Annotated[str, _START] = "starter",
+    teacher: Annotated[str | None, _TEACHER] = None,
+    subfolders: options.Subfolders = "",
+    pattern: options.Pattern = None,
+    settings: runs.Settings = None,
+    device: options.TorchDevice = None,
+    minutes: runs.Minutes = None,
+    as_json: options.Json = False,
 ) -> None:
     """Fine-tune a model on your cameras' crops, with no labels, and keep it if it gains."""
     import reidsdk.training  # noqa: F401  (names the extra to install, if it is missing)
@@ -42,27 +36,23 @@ def command(
         output,
         start=start,
         teacher=teacher,
-        naming=Naming(tuple(filter(None, subfolders.split("/"))), pattern),
+        naming=Naming(subfolders, pattern),
         settings=settings or (),
         device=device,
         time_limit=runs.seconds(minutes),
         watcher=runs.printing_watcher(),
     )
-    if as_json:
-        told = {name: getattr(result, name) for name in ("people", "cameras", "before", "after")}
-        state = {"finished": result.after is not None, "adapted": result.checkpoint is not None}
-        print_json(
-            {"output": output, **state, **told, "unreadable": unreadable_as_json(result.unreadable)}
-        )
-    elif result.after is None:
-        print(runs.STOPPED)
-    else:
-        print(f"Found about {result.people:,} people, from {result.cameras or 'unnamed'} cameras.")
-        print(
-            f"mAP on held-out, model-labelled people: {result.before:.1%}, now {result.after:.1%}."
-        )
-        kept = f"That is no clear gain, so keep using {printable(start)}."
-        print(f"Wrote {printable(output)}." if result.checkpoint else kept)
+    told = {name: getattr(result, name) for name in ("people", "cameras", "before", "after")}
+    adapted = result.checkpoint is not None
+    summary = {"output": output, "finished": result.after is not None, "adapted": adapted, **told}
     if result.after is None:
+        show(as_json, summary | {"unreadable": result.unreadable}, runs.STOPPED)
         raise typer.Exit(runs.UNFINISHED)
-    exit_if_unreadable(result.unreadable)
+    show(
+        as_json,
+        summary,
+        f"Found about {result.people:,} people, from {result.cameras or 'unnamed'} cameras.",
+        f"mAP on held-out, model-labelled people: {result.before:.1%}, now {result.after:.1%}.",
+        f"Wrote {output}." if adapted else f"That is no clear gain, so keep using {start}.",
+        unreadable=result.unreadable,
+    )

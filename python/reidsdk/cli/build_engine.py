@@ -1,43 +1,33 @@
 """`reidsdk build-engine`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
+from reidsdk.cli import options
+from reidsdk.cli.console import show
+from reidsdk.progress import progress_bar
+
+_OUTPUT = "By default, NAME.engine or NAME.plan in this folder."
+_PRECISION = Option(help="fp16 lowers an FP32 model.", show_default="the model's own")
+_MAX_BATCH = Option(help="The most crops run at once. Larger calls are split.", show_default="64")
+_USUAL_BATCH = Option(help="The batch to tune for.", show_default="the largest")
+_GPU = Option(min=0, help="The GPU to build for.", show_default="the first")
+_TIMING_CACHE = Option(help="A file that keeps kernel timings, to speed up later builds.")
+_BARE = Option("--bare", help="Write only TensorRT's plan, with no model card.")
 
 
 def command(
-    model: Annotated[
-        str, typer.Argument(help="An .onnx model or detector, or its name.")
-    ] = "starter",
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="By default, NAME.engine or NAME.plan in this folder."),
-    ] = None,
-    precision: Annotated[
-        str | None, typer.Option(help="fp16 lowers an FP32 model.", show_default="the model's own")
-    ] = None,
-    max_batch: Annotated[
-        int | None,
-        typer.Option(help="The most crops run at once. Larger calls are split.", show_default="64"),
-    ] = None,
-    usual_batch: Annotated[
-        int | None, typer.Option(help="The batch to tune for; by default, the largest.")
-    ] = None,
-    gpu: Annotated[
-        int | None, typer.Option(min=0, help="The GPU to build for; by default, the first.")
-    ] = None,
-    timing_cache: Annotated[
-        Path | None,
-        typer.Option(help="A file that keeps kernel timings, to speed up later builds."),
-    ] = None,
-    bare: Annotated[
-        bool, typer.Option("--bare", help="Write only TensorRT's plan, with no model card.")
-    ] = False,
-    json: JsonFlag = False,
+    model: Annotated[str, Argument(help="An .onnx model or detector, or its name.")] = "starter",
+    output: Annotated[Path | None, options.output(_OUTPUT)] = None,
+    precision: Annotated[str | None, _PRECISION] = None,
+    max_batch: Annotated[int | None, _MAX_BATCH] = None,
+    usual_batch: Annotated[int | None, _USUAL_BATCH] = None,
+    gpu: Annotated[int | None, _GPU] = None,
+    timing_cache: Annotated[Path | None, _TIMING_CACHE] = None,
+    bare: Annotated[bool, _BARE] = False,
+    as_json: options.Json = False,
 ) -> None:
     """Build a TensorRT engine from an embedder's or a detector's model."""
     from reidsdk.deploy.engine import build_engine
@@ -55,10 +45,10 @@ def command(
             bare=bare,
             progress=progress,
         )
-    card, max_batch = header.card, header.max_batch
-    if json:
-        built = {"max_batch": max_batch, "built_for": asdict(header.built_for)}
-        print_json({"path": output, **built, "card": card.summary()})
-    else:
-        print(f"Wrote {output}: {card.name}, {card.precision}, batches of up to {max_batch}.")
-        print(f"It runs on {header.built_for}.")
+    card, max_batch, built_for = header.card, header.max_batch, header.built_for
+    show(
+        as_json,
+        {"path": output, "max_batch": max_batch, "built_for": built_for, "card": card.summary()},
+        f"Wrote {output}: {card.name}, {card.precision}, batches of up to {max_batch}.",
+        f"It runs on {built_for}.",
+    )

@@ -3,21 +3,20 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from reidsdk.cli.console import JsonFlag, print_json, print_table
-from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options
+from reidsdk.cli.console import show, table
+
+_SHEET = Path("reidsdk-demo.png")
 
 
 def command(
-    sheet: Annotated[Path, typer.Option(help="The contact sheet to write.")] = Path(
-        "reidsdk-demo.png"
-    ),
-    model: ModelOption = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    as_json: JsonFlag = False,
+    sheet: Annotated[Path, Option(help="The contact sheet to write.")] = _SHEET,
+    model: options.Model = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> None:
     """Find ten people among the sample pictures, and draw the result."""
     from reidsdk.embedding import Embedder
@@ -25,24 +24,20 @@ def command(
 
     with Embedder(model, device, threads=threads) as embedder:
         shown = demo(embedder, sheet)
-    if as_json:
-        results = [
-            {
-                "query": query.path,
-                "matches": [
-                    {"key": tile.path, "similarity": tile.similarity, "correct": tile.correct}
-                    for tile in matches
-                ],
-            }
-            for query, matches in shown.rows
-        ]
-        print_json({"model": embedder.card.name, "sheet": sheet, "results": results})
-        return
-    table = [["Query", *(f"Match {rank}" for rank, _ in enumerate(shown.rows[0][1], 1))]]
-    for asked, matches in shown.rows:
-        cells = [f"{m.caption} {m.similarity:.2f}{'' if m.correct else '*'}" for m in matches]
-        table.append([asked.caption, *cells])
-    print_table(table, "<" * len(table[0]))
-    print(f"\nNumbers are cosine similarities, and * marks someone else.\n{shown.verdict}")
-    print(f"See them in {printable(sheet)}")
-    print("Next, with pictures of your own: reidsdk search QUERY.jpg FOLDER --sheet matches.png")
+    results = []
+    rows = [["Query", *(f"Match {rank}" for rank, _ in enumerate(shown.rows[0][1], 1))]]
+    for query, tiles in shown.rows:
+        matches = [{"key": t.path, "similarity": t.similarity, "correct": t.correct} for t in tiles]
+        results.append({"query": query.path, "matches": matches})
+        cells = [f"{t.caption} {t.similarity:.2f}{'' if t.correct else '*'}" for t in tiles]
+        rows.append([query.caption, *cells])
+    show(
+        as_json,
+        {"model": embedder.card.name, "sheet": sheet, "results": results},
+        *table(rows, "<" * len(rows[0])),
+        "",
+        "Numbers are cosine similarities, and * marks someone else.",
+        shown.verdict,
+        f"See them in {sheet}",
+        "Next, with pictures of your own: reidsdk search QUERY.jpg FOLDER --sheet matches.png",
+    )

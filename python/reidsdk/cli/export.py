@@ -1,47 +1,33 @@
 """`reidsdk export`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import exit_if_unreadable, unreadable_as_json
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options
+from reidsdk.cli.console import show
+from reidsdk.progress import progress_bar
+
+_SOURCE = "A run's folder, a checkpoint, or an FP32 model or its name."
+_CROPS = Option("--crops", "--calibration", help="A folder of crops to calibrate INT8 on.")
+_DATA = Option(help="The data set to fit the metric to.", show_default="the one trained on")
+_COMPACT = Option("--compact", help="Store FP32 weights as float16: half the file.")
 
 
 def command(
-    source: Annotated[
-        str, typer.Argument(help="A run's folder, a checkpoint, or an FP32 model or its name.")
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The .onnx file to write; with --for, a folder.")
-    ],
-    host: Annotated[
-        str | None, typer.Option("--for", help="Write what deepstream or triton loads.")
-    ] = None,
-    precision: Annotated[str, typer.Option(help="fp32, fp16 or int8.")] = "fp32",
-    target: Annotated[str | None, typer.Option(help="What runs INT8: cpu or tensorrt.")] = None,
-    crops: Annotated[
-        Path | None,
-        typer.Option("--crops", "--calibration", help="A folder of crops to calibrate INT8 on."),
-    ] = None,
-    max_loss: Annotated[
-        float | None, typer.Option(help="The most that FP16 or INT8 may lose.")
-    ] = None,
-    data: Annotated[
-        Path | None,
-        typer.Option(help="The data set to fit the metric to.", show_default="the one trained on"),
-    ] = None,
-    metric: Annotated[bool, typer.Option(help="Fit the Mahalanobis metric for the card.")] = True,
-    compact: Annotated[
-        bool, typer.Option("--compact", help="Store FP32 weights as float16: half the file.")
-    ] = False,
-    device: Annotated[
-        str | None, typer.Option(help="Where to fit.", show_default="a GPU if there is one")
-    ] = None,
-    as_json: JsonFlag = False,
+    source: Annotated[str, Argument(help=_SOURCE)],
+    output: Annotated[Path, options.output("The .onnx file to write; with --for, a folder.")],
+    host: Annotated[str | None, Option("--for", help="The host: deepstream or triton.")] = None,
+    precision: Annotated[str, Option(help="fp32, fp16 or int8.")] = "fp32",
+    target: Annotated[str | None, Option(help="What runs INT8: cpu or tensorrt.")] = None,
+    crops: Annotated[Path | None, _CROPS] = None,
+    max_loss: Annotated[float | None, Option(help="The most that FP16 or INT8 may lose.")] = None,
+    data: Annotated[Path | None, _DATA] = None,
+    metric: Annotated[bool, Option(help="Fit the Mahalanobis metric for the card.")] = True,
+    compact: Annotated[bool, _COMPACT] = False,
+    device: options.TorchDevice = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write a model as one ONNX file with its card, or for DeepStream or Triton."""
     from reidsdk.deploy.export import export
@@ -64,14 +50,11 @@ def command(
             progress=progress,
             on_unreadable=unreadable.__setitem__,
         )
-    if as_json:
-        against = {name: asdict(agreement) for name, agreement in done.checks.items()}
-        result = {"output": output, "files": done.files, "card": done.card.summary()}
-        print_json(result | {"agreement": against, "unreadable": unreadable_as_json(unreadable)})
-    else:
-        size = f"{done.files[0].stat().st_size / 1e6:.1f} MB"
-        files = ", ".join(map(printable, done.files))
-        print(f"Wrote {files}: {precision}, {done.card.dimension} values, {size}.")
-        for name, agreement in done.checks.items():
-            print(f"Against {name}, {agreement}.")
-    exit_if_unreadable(unreadable)
+    card, files, size = done.card, done.files, f"{done.files[0].stat().st_size / 1e6:.1f} MB"
+    show(
+        as_json,
+        {"output": output, "files": files, "card": card.summary(), "agreement": done.checks},
+        f"Wrote {', '.join(map(str, files))}: {precision}, {card.dimension} values, {size}.",
+        *(f"Against {name}, {agreement}." for name, agreement in done.checks.items()),
+        unreadable=unreadable,
+    )

@@ -1,21 +1,18 @@
 """`reidsdk gallery calibrate`."""
 
-from dataclasses import asdict
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from reidsdk.cli.console import JsonFlag, print_json, print_table
-from reidsdk.cli.gallery_list import GalleryArgument
-from reidsdk.cli.options import ThreadsOption
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options
+from reidsdk.cli.console import show, table
 
 
 def command(
-    path: GalleryArgument,
-    drop: Annotated[bool, typer.Option("--drop", help="Go back to plain cosines.")] = False,
-    threads: ThreadsOption = None,
-    as_json: JsonFlag = False,
+    path: options.Gallery,
+    drop: Annotated[bool, Option("--drop", help="Go back to plain cosines.")] = False,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> None:
     """Learn each camera's cast from the entries, with no labels. Searches then take it out."""
     from reidsdk.gallery import Gallery
@@ -26,19 +23,17 @@ def command(
         site = None if drop else gallery.calibrate()
     cameras = dict(zip(site.cameras, site.people, strict=True)) if site else {}
     thresholds = site.thresholds if site else ()
-    if as_json:
-        told = {"cameras": cameras, "thresholds": list(map(asdict, thresholds))}
-        print_json({"gallery": path, "calibrated": not drop} | told)
-        return
     if site is None:
-        print(f"{printable(path)} is no longer calibrated.")
+        lines = [f"{path} is no longer calibrated."]
     elif not site.mean.any():
-        print(f"No camera in {printable(path)} has seen five people yet, so searches stay plain.")
+        lines = [f"No camera in {path} has seen five people yet, so searches stay plain."]
     elif cameras:
-        print(f"{printable(path)} is calibrated. Name a query's camera with --query-camera.")
-        print_table([("Camera", "People, roughly"), *cameras.items()], "<>", "  ")
+        lines = [f"{path} is calibrated. Name a query's camera with --query-camera."]
+        lines += table([("Camera", "People, roughly"), *cameras.items()], "<>", "  ")
     else:
-        print(f"{printable(path)} is calibrated as one camera; `index --camera` names several.")
+        lines = [f"{path} is calibrated as one camera; `index --camera` names several."]
     if thresholds:
         lowest = thresholds[0].false_match_rate
-        print(f"It has its own thresholds for a --false-match-rate of {lowest:g} or more.")
+        lines.append(f"It has its own thresholds for a --false-match-rate of {lowest:g} or more.")
+    result = {"gallery": path, "calibrated": not drop, "cameras": cameras, "thresholds": thresholds}
+    show(as_json, result, *lines)

@@ -5,28 +5,26 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.gallery_list import GalleryArgument
+from reidsdk.cli import options
+from reidsdk.cli.console import show
 from reidsdk.errors import InputError
-from reidsdk.reports.tables import printable
 
-DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+_KEYS = "Keys, or pictures, videos and folders whose entries are to go."
+_AGE = Option(metavar="AGE", help="An age: 90min, 12h, 30d, 8w or 1y.")
+_TIME = Option(metavar="TIME", help="A past time: 2026-05-01T09:30.")
 
 # No "m": taken for months, it would erase all but the last minutes.
 _UNITS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
 def remove(
-    path: GalleryArgument,
-    keys: Annotated[
-        list[str] | None,
-        typer.Argument(help="Keys, or pictures, videos and folders whose entries are to go."),
-    ] = None,
-    person: Annotated[list[str] | None, typer.Option(help="Erase this person; repeatable.")] = None,
-    dry_run: DryRunFlag = False,
-    as_json: JsonFlag = False,
+    path: options.Gallery,
+    keys: Annotated[list[str] | None, Argument(help=_KEYS)] = None,
+    person: Annotated[list[str] | None, Option(help="Erase this person; repeatable.")] = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
 ) -> None:
     """Erase people or pictures for good: indexing and restoring do not bring them back."""
     from reidsdk.gallery import Gallery
@@ -38,15 +36,11 @@ def remove(
 
 
 def expire(
-    path: GalleryArgument,
-    older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="An age: 90min, 12h, 30d, 8w or 1y.")
-    ] = None,
-    before: Annotated[
-        str | None, typer.Option(metavar="TIME", help="A past time: 2026-05-01T09:30.")
-    ] = None,
-    dry_run: DryRunFlag = False,
-    as_json: JsonFlag = False,
+    path: options.Gallery,
+    older_than: Annotated[str | None, _AGE] = None,
+    before: Annotated[str | None, _TIME] = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
 ) -> None:
     """Erase the entries that are older than an age, or than a time, for good."""
     from reidsdk.gallery import Gallery
@@ -73,9 +67,7 @@ def _limit(age: str | None, before: str | None) -> datetime:
 
 
 def _report(path: Path, count: int, entries: int, dry_run: bool, as_json: bool) -> None:
-    if as_json:
-        print_json({"gallery": path, "erased": count, "entries": entries, "dry_run": dry_run})
-    elif dry_run:
-        print(f"Would erase {count:,} of the {entries:,} entries of {printable(path)}.")
-    else:
-        print(f"Erased {count:,} entries. {printable(path)} holds {entries:,}.")
+    result = {"gallery": path, "erased": count, "entries": entries, "dry_run": dry_run}
+    would = f"Would erase {count:,} of the {entries:,} entries of {path}."
+    did = f"Erased {count:,} entries. {path} holds {entries:,}."
+    show(as_json, result, would if dry_run else did)

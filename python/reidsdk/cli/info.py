@@ -3,30 +3,27 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument
 
-from reidsdk.cli.console import JsonFlag, print_json, print_table
-from reidsdk.cli.options import LayoutOption
+from reidsdk.cli import options
+from reidsdk.cli.console import show, table
+
+_PATH = "A model, an engine, a gallery file, or a data set's folder or CSV."
 
 
 def command(
-    path: Annotated[
-        Path | None,
-        typer.Argument(help="A model, an engine, a gallery file, or a data set's folder or CSV."),
-    ] = None,
-    layout: LayoutOption = None,
-    as_json: JsonFlag = False,
+    path: Annotated[Path | None, Argument(help=_PATH)] = None,
+    layout: options.Layout = None,
+    as_json: options.Json = False,
 ) -> None:
     """Describe a model, a gallery or a data set; by default, this installation."""
     from reidsdk.description import describe
 
-    facts = describe(path, layout=layout)
-    if as_json:
-        print_json(facts)
-        return
-    for number, (title, values) in enumerate(facts.items()):
-        print("\n" * bool(number) + title.capitalize())
-        print_table([row for item in values.items() for row in _rows(*item)], "<<", "  ")
+    facts, lines = describe(path, layout=layout), []
+    for title, values in facts.items():
+        rows = [row for item in values.items() for row in _rows(*item)]
+        lines += ["", title.capitalize(), *table(rows, "<<", "  ")]
+    show(as_json, facts, *lines[1:])
 
 
 def _rows(name: str, value: object) -> list[list[str]]:

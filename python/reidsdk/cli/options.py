@@ -1,53 +1,38 @@
-"""The options and inputs that several commands share."""
+"""The options that several commands share."""
 
-import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.reports.tables import printable
+_MODEL = "A name that `reidsdk models` lists, an .onnx model or an .engine."
+_DEVICE = "Where to embed and rank: cpu, cuda or cuda:N."
+_LAYOUT = "Where the labels are: '{camera}/{person}/' in a folder, person=HEADING in a CSV."
+_SUBFOLDERS = "What each level of folders names: person, camera, or camera/track, say."
+_PATTERN = (
+    "A regular expression on each path, with groups named person, camera, track or time (Unix "
+    "seconds; otherwise the file's own time is used)."
+)
+_RERANK = "none, auto, end:t=3,m=8,c=2, fusion:t=3,m=8,c=2,end_weight=0.9 or k-reciprocal."
 
-SOME_UNREADABLE = 3
-"""The exit status of a run that finished without some of its files."""
-
-
-ModelOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--model",
-        "-m",
-        help="A name that `reidsdk models` lists, an .onnx model or an .engine.",
-        show_default="the starter",
-    ),
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Model = Annotated[Path | None, Option("--model", "-m", help=_MODEL, show_default="the starter")]
+Device = Annotated[str | None, Option(help=_DEVICE, show_default="cpu")]
+TorchDevice = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
 ]
-DeviceOption = Annotated[
-    str | None,
-    typer.Option(help="Where to embed and rank: cpu, cuda or cuda:N.", show_default="cpu"),
-]
-LayoutOption = Annotated[
-    str | None,
-    typer.Option(
-        help="Where the labels are: '{camera}/{person}/' in a folder, person=HEADING in a CSV.",
-        show_default="detected",
-    ),
-]
-ThreadsOption = Annotated[
-    int | None, typer.Option(min=1, help="CPU threads to use.", show_default="every core")
-]
+Threads = Annotated[int | None, Option(min=1, help="CPU threads.", show_default="every core")]
+Layout = Annotated[str | None, Option(help=_LAYOUT, show_default="detected")]
+Gallery = Annotated[Path, Argument(metavar="GALLERY", help="The gallery file.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be done.")]
+RERANK = Option("--rerank", metavar="METHOD", help=_RERANK, show_default=False)
+
+# These three are the arguments of a `Naming`.
+Subfolders = Annotated[str, Option(help=_SUBFOLDERS)]
+Pattern = Annotated[str | None, Option(help=_PATTERN)]
+Camera = Annotated[str | None, Option(help="The camera of all that is given.")]
 
 
-def exit_if_unreadable(unreadable: Mapping[Path, str]) -> None:
-    """Ends a run that has left files out, by listing them and saying so in the exit status."""
-    if unreadable:
-        sys.stdout.flush()
-        for message in unreadable.values():
-            print(f"unreadable: {printable(message)}", file=sys.stderr)
-        print(f"Finished without {len(unreadable):,} of the files.", file=sys.stderr)
-        raise typer.Exit(SOME_UNREADABLE)
-
-
-def unreadable_as_json(unreadable: Mapping[Path, str]) -> dict[str, str]:
-    """The files that a run left out, for its JSON result."""
-    return {str(path): message for path, message in unreadable.items()}
+def output(what: str) -> object:
+    """The option that names what a command writes."""
+    return Option("--output", "-o", help=what)

@@ -2,20 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from reidsdk.errors import InputError
 
 if TYPE_CHECKING:
     from reidsdk.models.card import ModelCard
     from reidsdk.ranking import Rerank
 
-RERANK = typer.Option(
-    "--rerank",
-    metavar="METHOD",
-    help="none, auto, end:t=3,m=8,c=2, fusion:t=3,m=8,c=2,end_weight=0.9 or k-reciprocal.",
-    show_default=False,
-)
 
 _END = {"t": int, "m": int, "c": int, "pool_queries": bool}
 _SETTINGS: dict[str, dict[str, type]] = {

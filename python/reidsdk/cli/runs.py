@@ -1,13 +1,14 @@
 """The options and the printing that `train` and `adapt` share."""
 
 import math
-import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from rich.markup import escape
+from typer import Option
 
+from reidsdk.cli.console import warn
 from reidsdk.progress import Progress, progress_bar
 from reidsdk.reports.tables import printable
 
@@ -19,31 +20,10 @@ UNFINISHED = 4
 """The exit status of a run that its time limit stopped."""
 STOPPED = "Stopped at the time limit. The same command resumes the run."
 
-StartOption = Annotated[
-    str,
-    typer.Option(
-        "--from",
-        metavar="MODEL",
-        help="imagenet, scratch, or what to fine-tune: starter, market, a run or a model.",
-    ),
-]
-PresetOption = Annotated[
-    str | None,
-    typer.Option(
-        help="A network and its recipe: starter, starter-alone, paper, or another in the manual.",
-        show_default="the starter's, or fine-tuning",
-    ),
-]
-SettingsOption = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Changes a setting, as batch_size=32."),
-]
-TrainingDeviceOption = Annotated[
-    str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
-]
-MinutesOption = Annotated[
-    float | None, typer.Option(min=0, help="Stop between epochs, to be resumed, by this time.")
-]
+_SET = Option("--set", metavar="NAME=VALUE", help="Changes a setting, as batch_size=32.")
+_MINUTES = Option(min=0, help="Stop between epochs, to be resumed, by this time.")
+Settings = Annotated[list[str] | None, _SET]
+Minutes = Annotated[float | None, _MINUTES]
 
 
 def seconds(minutes: float | None) -> float:
@@ -51,19 +31,19 @@ def seconds(minutes: float | None) -> float:
     return math.inf if minutes is None else 60 * minutes
 
 
-def print_scores(result: "Provenance") -> None:
-    """Prints what a finished run scored, or why it has no score."""
+def score_lines(result: "Provenance") -> Iterator[str]:
+    """What a finished run scored, or why it has no score."""
     scores = result.accuracy
     for key, title in (("", "Test split"), ("held_out_", "Held-out people")):
         if f"{key}rank1" in scores:
-            print(f"{title}: Rank-1 {scores[f'{key}rank1']:.1%}, mAP {scores[f'{key}mean_ap']:.1%}")
+            yield f"{title}: Rank-1 {scores[f'{key}rank1']:.1%}, mAP {scores[f'{key}mean_ap']:.1%}"
     if result.end:
         chosen = ",".join(f"{name}={value}" for name, value in result.end.items())
-        print(f"  with --rerank fusion:{chosen}: mAP {scores['held_out_end_mean_ap']:.1%}")
+        yield f"  with --rerank fusion:{chosen}: mAP {scores['held_out_end_mean_ap']:.1%}"
     if result.unscored:
-        print(f"No score for the {printable(result.unscored)}.")
+        yield f"No score for the {result.unscored}."
     elif not scores:
-        print("There was no test split to score; --set held_out=0.1 makes one.")
+        yield "There was no test split to score; --set held_out=0.1 makes one."
 
 
 def printing_watcher() -> "Watcher":
@@ -72,7 +52,7 @@ def printing_watcher() -> "Watcher":
 
     class Printing(Watcher):
         def audited(self, report: "Audit") -> None:
-            print(*map(printable, str(report).split("\n")), sep="\n", file=sys.stderr)
+            warn(*str(report).split("\n"))
 
         def stage(self, description: str) -> AbstractContextManager[Progress]:
             return progress_bar(escape(printable(description)))
@@ -81,6 +61,6 @@ def printing_watcher() -> "Watcher":
             shown = [name for name in ("loss", "validation", "accuracy") if name in values]
             terms = ", ".join(f"{name} {values[name]:.3f}" for name in shown)
             speed = f"{values['pictures_per_second']:,.0f} pictures/s"
-            print(f"epoch {values['epoch']}: {terms}, {speed}", file=sys.stderr)
+            warn(f"epoch {values['epoch']}: {terms}, {speed}")
 
     return Printing()

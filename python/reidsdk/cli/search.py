@@ -1,51 +1,47 @@
 """`reidsdk search`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.matches import print_matches
-from reidsdk.cli.options import DeviceOption, ModelOption, ThreadsOption, exit_if_unreadable
-from reidsdk.cli.reranking import RERANK, parse_rerank
-from reidsdk.cli.video import PersonOption, ask_who
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options
+from reidsdk.cli.console import show, warn
+from reidsdk.cli.matches import ask_who, match_lines
+from reidsdk.cli.reranking import parse_rerank
+from reidsdk.progress import progress_bar
 
-_GALLERY = "With a gallery file"
-_PATHS = typer.Argument(
-    metavar="QUERY... AMONG...",
-    help="Pictures or moments (hall.mp4@1:23) to look for, or one folder of pictures; then the "
-    "folders or .npz files to search, or one gallery file.",
+_PATHS = (
+    "Pictures or moments (hall.mp4@1:23) to look for, or one folder of pictures; then the folders "
+    "or .npz files to search, or one gallery file."
 )
-_RATE = typer.Option(help="The share of searches for a stranger that may return a match: 0.01.")
-_CAMERA = typer.Option(help="Only this camera; repeatable.", rich_help_panel=_GALLERY)
-_FROM = typer.Option(help="The camera that took the queries.", rich_help_panel=_GALLERY)
-_SINCE = typer.Option(help="From this time: 2026-05-01T09:30.", rich_help_panel=_GALLERY)
-_UNTIL = typer.Option(help="Up to, but not at, this time.", rich_help_panel=_GALLERY)
-_GROUP_BY = typer.Option(help="Keep each group's best match.", rich_help_panel=_GALLERY)
+_PERSON = "Who is meant in an uncropped query, from the left; 0 is the whole picture."
+_RATE = "The share of searches for a stranger that may return a match, such as 0.01."
+_GROUP_BY = "Keep each group's best match."
+_FILTER = partial(Option, rich_help_panel="With a gallery file")
 
 
 def command(
-    paths: Annotated[list[Path], _PATHS],
-    person: PersonOption = None,
-    k: Annotated[int, typer.Option("--top", "-k", min=1, help="Matches for each query.")] = 10,
-    rerank: Annotated[str, RERANK] = "none",
+    paths: Annotated[list[Path], Argument(metavar="QUERY... AMONG...", help=_PATHS)],
+    person: Annotated[int | None, Option(min=0, help=_PERSON)] = None,
+    k: Annotated[int, Option("--top", "-k", min=1, help="Matches for each query.")] = 10,
+    rerank: Annotated[str, options.RERANK] = "none",
     threshold: Annotated[
-        float | None, typer.Option(min=-1, max=1, help="The least cosine of a match.")
+        float | None, Option(min=-1, max=1, help="A match's least cosine.")
     ] = None,
-    false_match_rate: Annotated[float | None, _RATE] = None,
-    sheet: Annotated[Path | None, typer.Option(help="Also draw this contact sheet (.png).")] = None,
-    csv: Annotated[Path | None, typer.Option(help="Also write this .csv file.")] = None,
-    camera: Annotated[list[str] | None, _CAMERA] = None,
-    since: Annotated[str | None, _SINCE] = None,
-    until: Annotated[str | None, _UNTIL] = None,
-    group_by: Annotated[Literal["person", "track"] | None, _GROUP_BY] = None,
-    query_camera: Annotated[str | None, _FROM] = None,
-    model: ModelOption = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    as_json: JsonFlag = False,
+    false_match_rate: Annotated[float | None, Option(help=_RATE)] = None,
+    sheet: Annotated[Path | None, Option(help="Also draw this contact sheet (.png).")] = None,
+    csv: Annotated[Path | None, Option(help="Also write this .csv file.")] = None,
+    camera: Annotated[list[str] | None, _FILTER(help="Only this camera; repeatable.")] = None,
+    since: Annotated[str | None, _FILTER(help="From this time: 2026-05-01T09:30.")] = None,
+    until: Annotated[str | None, _FILTER(help="Up to, but not at, this time.")] = None,
+    group_by: Annotated[Literal["person", "track"] | None, _FILTER(help=_GROUP_BY)] = None,
+    query_camera: Annotated[str | None, _FILTER(help="The camera that took the queries.")] = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> None:
     """Rank pictures by how much they look like the person in each query."""
     from reidsdk.labels import as_moment
@@ -76,10 +72,5 @@ def command(
             csv=csv,
             progress=bar,
         )
-    if as_json:
-        print_json(found.summary())
-    else:
-        print_matches(found)
-    if sheet:
-        typer.echo(f"The contact sheet is in {printable(sheet)}", err=True)
-    exit_if_unreadable(found.unreadable)
+    warn(sheet and f"The contact sheet is in {sheet}")
+    show(as_json, found.summary(), *match_lines(found), unreadable=found.unreadable)

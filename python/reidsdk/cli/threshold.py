@@ -1,55 +1,34 @@
 """`reidsdk threshold`: the cosine that means "same person", into a model's card."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json, progress_bar
-from reidsdk.cli.options import (
-    DeviceOption,
-    LayoutOption,
-    ModelOption,
-    ThreadsOption,
-    exit_if_unreadable,
-    unreadable_as_json,
-)
-from reidsdk.reports.tables import printable
+from reidsdk.cli import options
+from reidsdk.cli.console import show
+from reidsdk.progress import progress_bar
+
+_DATA = "Labelled crops: a folder per person, a CSV file, or a data set."
+_RATE = "The share of searches for a stranger that may find a match."
+_POOLED = "Fit it for whole tracks, as Identities compares them."
+_OUTPUT = "The model file to write; by default the model itself, or ./NAME.onnx for a named one."
+_VECTORS = "A file from `reidsdk embed`, to save embedding again."
 
 
 def command(
-    data: Annotated[
-        Path,
-        typer.Argument(help="Labelled crops: a folder per person, a CSV file, or a data set."),
-    ],
-    gallery_size: Annotated[
-        int, typer.Option(min=1, help="How many entries the gallery will hold.")
-    ] = 1000,
-    rate: Annotated[
-        float, typer.Option(help="The share of searches for a stranger that may find a match.")
-    ] = 0.01,
-    pooled: Annotated[
-        bool, typer.Option("--pooled", help="Fit it for whole tracks, as Identities compares them.")
-    ] = False,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            help="The model file to write.",
-            show_default="the model itself, or ./NAME.onnx for a named one",
-        ),
-    ] = None,
-    plot: Annotated[Path, typer.Option(help="Where to draw the scores.")] = Path("threshold.png"),
-    vectors: Annotated[
-        Path | None, typer.Option(help="A file from `reidsdk embed`, to save embedding again.")
-    ] = None,
-    layout: LayoutOption = None,
-    model: ModelOption = None,
-    device: DeviceOption = None,
-    threads: ThreadsOption = None,
-    as_json: JsonFlag = False,
+    data: Annotated[Path, Argument(help=_DATA)],
+    gallery_size: Annotated[int, Option(min=1, help="Entries that the gallery will hold.")] = 1000,
+    rate: Annotated[float, Option(help=_RATE)] = 0.01,
+    pooled: Annotated[bool, Option("--pooled", help=_POOLED)] = False,
+    output: Annotated[Path | None, options.output(_OUTPUT)] = None,
+    plot: Annotated[Path, Option(help="Where to draw the scores.")] = Path("threshold.png"),
+    vectors: Annotated[Path | None, Option(help=_VECTORS)] = None,
+    layout: options.Layout = None,
+    model: options.Model = None,
+    device: options.Device = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> None:
     """Fit the cosine that means "same person" at a false-match rate, and store it in the model."""
     from reidsdk.datasets import read_dataset
@@ -69,17 +48,15 @@ def command(
             progress=progress,
         )
     threshold, scores, trained = fitted.threshold, fitted.scores, len(fitted.trained)
-    if as_json:
-        sample = {"crops": scores.crops, "people": scores.people, "lowest_rate": scores.lowest_rate}
-        left_out = {"trained_people": trained, "unreadable": unreadable_as_json(fitted.unreadable)}
-        print_json(asdict(threshold) | sample | {"model": fitted.model, "plot": plot} | left_out)
-    else:
-        if trained:
-            print(f"People left out, as the model was trained on them: {trained:,}.")
-        print(
-            f"Threshold {threshold.similarity:.4f}, from {scores.crops:,} crops of "
-            f"{scores.people:,} people.\nIn a gallery of {gallery_size:,}, it lets through "
-            f"{rate * 100:g}% of searches for a stranger, and {threshold.true_match_rate:.1%} of "
-            f"those for a known person.\nWrote {printable(fitted.model)} and {printable(plot)}."
-        )
-    exit_if_unreadable(fitted.unreadable)
+    sample = {"crops": scores.crops, "people": scores.people, "lowest_rate": scores.lowest_rate}
+    show(
+        as_json,
+        vars(threshold) | sample | {"model": fitted.model, "plot": plot, "trained_people": trained},
+        trained and f"People left out, as the model was trained on them: {trained:,}.",
+        f"Threshold {threshold.similarity:.4f}, from {scores.crops:,} crops of "
+        f"{scores.people:,} people.",
+        f"In a gallery of {gallery_size:,}, it lets through {rate * 100:g}% of searches for a "
+        f"stranger, and {threshold.true_match_rate:.1%} of those for a known person.",
+        f"Wrote {fitted.model} and {plot}.",
+        unreadable=fitted.unreadable,
+    )

@@ -5,45 +5,42 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
-from reidsdk.cli import runs
-from reidsdk.cli.console import JsonFlag, print_json
-from reidsdk.cli.options import SOME_UNREADABLE, LayoutOption, unreadable_as_json
+from reidsdk.cli import options, runs
+from reidsdk.cli.console import SOME_UNREADABLE, show
 from reidsdk.errors import InputError
-from reidsdk.reports.tables import printable
+
+_DATA = "Data sets, folders per person, or CSV files."
+_OUTPUT = "The run's folder. A run in it is resumed."
+_START = "imagenet, scratch, or what to fine-tune: starter, market, a run or a model."
+_PRESET = Option(
+    help="A network and its recipe: starter, starter-alone, paper, or another in the manual.",
+    show_default="the starter's, or fine-tuning",
+)
+_TEACHER = "Any model to distil from, or a preset to train as one."
+_UNLABELLED = "A folder of crops for the teacher alone to explain."
+_SHARES = "Of DATA and then each --unlabelled, as in 70,30."
 
 
 def command(
-    data: Annotated[
-        list[Path] | None, typer.Argument(help="Data sets, folders per person, or CSV files.")
-    ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The run's folder. A run in it is resumed.")
-    ] = Path("run"),
-    start: runs.StartOption = "imagenet",
-    preset: runs.PresetOption = None,
-    epochs: Annotated[int | None, typer.Option(show_default="the preset's")] = None,
-    settings: runs.SettingsOption = None,
-    teacher: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODEL", help="Any model to distil from, or a preset to train as one."
-        ),
-    ] = None,
-    unlabelled: Annotated[
-        list[Path] | None, typer.Option(help="A folder of crops for the teacher alone to explain.")
-    ] = None,
-    shares: Annotated[
-        str | None, typer.Option(help="Of DATA and then each --unlabelled, as in 70,30.")
-    ] = None,
-    layout: LayoutOption = None,
-    device: runs.TrainingDeviceOption = None,
-    compiled: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
-    minutes: runs.MinutesOption = None,
-    as_json: JsonFlag = False,
+    data: Annotated[list[Path] | None, Argument(help=_DATA)] = None,
+    output: Annotated[Path, options.output(_OUTPUT)] = Path("run"),
+    start: Annotated[str, Option("--from", metavar="MODEL", help=_START)] = "imagenet",
+    preset: Annotated[str | None, _PRESET] = None,
+    epochs: Annotated[int | None, Option(show_default="the preset's")] = None,
+    settings: runs.Settings = None,
+    teacher: Annotated[str | None, Option(metavar="MODEL", help=_TEACHER)] = None,
+    unlabelled: Annotated[list[Path] | None, Option(help=_UNLABELLED)] = None,
+    shares: Annotated[str | None, Option(help=_SHARES)] = None,
+    layout: options.Layout = None,
+    device: options.TorchDevice = None,
+    compiled: Annotated[bool, Option("--compile", help="Use torch.compile.")] = False,
+    minutes: runs.Minutes = None,
+    as_json: options.Json = False,
 ) -> None:
     """Train a model on labelled crops or from a teacher, or fine-tune one."""
-    from reidsdk.training import Source, train
+    from reidsdk.training import Provenance, Source, train
 
     given = [(path, True) for path in data or ()] + [(path, False) for path in unlabelled or ()]
     try:
@@ -67,25 +64,15 @@ def command(
     )
     if os.environ.get("RANK", "0") != "0":
         return
-    result, audit = outcome.checkpoint and outcome.checkpoint.provenance, outcome.audit
-    if as_json:
-        print_json(
-            {
-                "folder": output,
-                "finished": result is not None,
-                "accuracy": result.accuracy if result else {},
-                "unscored": result.unscored if result else "",
-                "end": result.end if result else None,
-                "unreadable": unreadable_as_json(audit.unreadable),
-                "single_picture": audit.single_picture,
-                "in_both_splits": audit.in_both_splits,
-            }
-        )
-    elif result is None:
-        print(runs.STOPPED)
-    else:
-        runs.print_scores(result)
-        print(f"Next: reidsdk export {printable(output)} -o model.onnx")
+    finished, audit = outcome.checkpoint is not None, outcome.audit
+    told = outcome.checkpoint.provenance if outcome.checkpoint else Provenance()
+    scores = {"accuracy": told.accuracy, "unscored": told.unscored, "end": told.end}
+    faults = {
+        name: vars(audit)[name] for name in ("unreadable", "single_picture", "in_both_splits")
+    }
+    lines = [*runs.score_lines(told), f"Next: reidsdk export {output} -o model.onnx"]
+    result = {"folder": output, "finished": finished, **scores, **faults}
+    show(as_json, result, *(lines if finished else [runs.STOPPED]))
     # torchrun takes any other status for a crash, and would stop the first process.
-    if "TORCHELASTIC_RUN_ID" not in os.environ and (result is None or audit.unreadable):
-        raise typer.Exit(runs.UNFINISHED if result is None else SOME_UNREADABLE)
+    if "TORCHELASTIC_RUN_ID" not in os.environ and (audit.unreadable or not finished):
+        raise typer.Exit(SOME_UNREADABLE if finished else runs.UNFINISHED)

@@ -1,41 +1,36 @@
 """`reidsdk wrap`."""
 
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from reidsdk.cli.console import JsonFlag, print_json
+from reidsdk.cli import options
+from reidsdk.cli.console import show
 from reidsdk.errors import InputError
+
+_WHITE = "A white pixel's value before --mean and --std: 1 or 255."
+_COLOR = "The model's channel order: rgb (the default) or bgr."
+_TENSOR = "The output that holds the vectors, if there are several."
 
 
 def command(
-    source: Annotated[Path, typer.Argument(help="An .onnx model, or OpenVINO's .xml.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    like: Annotated[
-        str | None, typer.Option(help="Preprocess as torchreid, fast-reid or intel does.")
-    ] = None,
-    white: Annotated[
-        float | None, typer.Option(help="A white pixel's value before --mean and --std: 1 or 255.")
-    ] = None,
-    mean: Annotated[str | None, typer.Option(help="Subtracted, as in 0.485,0.456,0.406.")] = None,
-    std: Annotated[str | None, typer.Option(help="Divided by, as in 0.229,0.224,0.225.")] = None,
-    color: Annotated[
-        str | None, typer.Option(help="The model's channel order: rgb (the default) or bgr.")
-    ] = None,
-    size: Annotated[
-        str | None, typer.Option(help="HEIGHTxWIDTH, if the graph leaves it open.")
-    ] = None,
-    tensor: Annotated[
-        str | None, typer.Option(help="The output that holds the vectors, if there are several.")
-    ] = None,
-    training_data: Annotated[str, typer.Option(help="For the card: what it was trained on.")] = "",
-    terms: Annotated[str, typer.Option(help="For the card: its licence or terms.")] = "",
-    as_json: JsonFlag = False,
+    source: Annotated[Path, Argument(help="An .onnx model, or OpenVINO's .xml.")],
+    output: Annotated[Path, options.output("The model file to write.")],
+    like: Annotated[str | None, Option(help="Preprocess as torchreid, fast-reid or intel.")] = None,
+    white: Annotated[float | None, Option(help=_WHITE)] = None,
+    mean: Annotated[str | None, Option(help="Subtracted, as in 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, Option(help="Divided by, as in 0.229,0.224,0.225.")] = None,
+    color: Annotated[str | None, Option(help=_COLOR)] = None,
+    size: Annotated[str | None, Option(help="HEIGHTxWIDTH, if the graph leaves it open.")] = None,
+    tensor: Annotated[str | None, Option(help=_TENSOR)] = None,
+    training_data: Annotated[str, Option(help="For the card: what it was trained on.")] = "",
+    terms: Annotated[str, Option(help="For the card: its licence or terms.")] = "",
+    as_json: options.Json = False,
 ) -> None:
     """Turn another project's model into a reidsdk model, by declaring its preprocessing."""
-    from dataclasses import asdict
 
     from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
 
@@ -70,13 +65,9 @@ def command(
         training_data=training_data,
         terms=terms,
     )
-    if as_json:
-        print_json({"output": output} | card.summary())
-    else:
-        print(
-            f"Wrote {output}: {card.height}x{card.width} crops to {card.dimension} values, "
-            "checked against the original."
-        )
+    shapes = f"{card.height}x{card.width} crops to {card.dimension} values"
+    wrote = f"Wrote {output}: {shapes}, checked against the original."
+    show(as_json, {"output": output} | card.summary(), wrote)
 
 
 def _channels(option: str, text: str | None) -> tuple[float, ...] | None:

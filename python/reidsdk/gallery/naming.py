@@ -27,7 +27,7 @@ class Naming:
     seconds). `camera` is every picture's. Raises `InputError` if they are malformed or overlap.
     """
 
-    subfolders: tuple[str, ...] = ()
+    subfolders: Sequence[str] = ()
     pattern: str | None = None
     camera: str | None = None
 
