@@ -2,7 +2,9 @@
 
 import os
 import threading
+from contextlib import closing
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ import pytest
 import reidsdk
 from footage import HEIGHT, RATE, TALL, WIDE, find, frames_of, person, scene, walk, write
 from reidsdk.errors import InputError
-from reidsdk.video import DamagedVideoWarning, pipeline, tracks
+from reidsdk.video import DamagedVideoWarning, Detector, pipeline, tracks
 from reidsdk.video.decoding import Video
 
 WALKS = [walk(3, 8, 0, 4), walk(6, 84, 1, 5, backwards=True)]
@@ -141,12 +143,15 @@ def test_stretches_bound_a_track_and_resume_exactly(video, embedder, monkeypatch
     assert run(2) == whole[1:]
 
 
-def test_leaving_early_ends_the_threads(video, embedder, monkeypatch):
-    monkeypatch.setattr(pipeline, "_STRETCH", (1.0, 2.0))
-    found = tracks(video, embedder, find)
-    next(found)
-    found.close()
-    assert not [each for each in threading.enumerate() if each.name.startswith("reidsdk-detect")]
+@pytest.mark.usefixtures("detector_files")
+def test_threads_change_nothing_and_end_with_the_generator(video):
+    def looks(cores):
+        with Video(video) as opened, closing(pipeline._looks(opened, detector, 0, cores)) as ahead:
+            return [(look.number, look.found.tolist()) for look in islice(ahead, 8)]
+
+    detector, before = Detector(), threading.active_count()
+    assert looks(3) == looks(1)
+    assert threading.active_count() == before
 
 
 def test_squeezed_pixels_are_known(tmp_path):

@@ -51,9 +51,8 @@ class Recording:
 
     def finder(self, embedder: Embedder) -> Detect | MotBoxes:
         """What will say where the people are. Raises as `reidsdk.video.tracks` does."""
-        if self.zoom is not None:
-            return Detector(device=embedder.device, zoom=self.zoom)
-        return choose_finder(embedder, self.detector, self.boxes)
+        zoom = 1 if self.zoom is None else self.zoom
+        return choose_finder(embedder, self.detector, self.boxes, zoom)
 
     @cached_property
     def way(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from reidsdk.embedding.images import rgb_view
 from reidsdk.errors import InputError, ModelError
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
+from reidsdk.threads import native_call
 from reidsdk.video.boxes import Floats, suppress, within
 
 Detect: TypeAlias = Callable[[NDArray[np.uint8]], ArrayLike]
@@ -116,7 +117,8 @@ class Detector:
         from reidsdk.embedding.backends.onnx_runtime import one_line
 
         try:
-            return list(self._session.run(["boxes", "scores"], {self._input: planes}))
+            with native_call():
+                return list(self._session.run(["boxes", "scores"], {self._input: planes}))
         except Exception as error:  # the runtime's errors share no other base
             if self._gpu is not None:  # The GPU back ends raise our own errors.
                 raise

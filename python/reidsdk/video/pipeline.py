@@ -3,9 +3,7 @@
 import logging
 import os
 import warnings
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
 
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError, NotInstalledError
 from reidsdk.progress import Progress
+from reidsdk.threads import map_ahead
 from reidsdk.video.boxes import Floats, within
 from reidsdk.video.decoding import Frame, Video, tick
 from reidsdk.video.detection import Detect, Detector, detect
@@ -71,7 +70,7 @@ def tracks(
         embedder: Gives the vectors. Its device and threads are also the detector's and decoder's.
         detector: A callable from an (H, W, 3) uint8 RGB frame to (N, 4) left, top, right and
             bottom in pixels, or (N, 5) with scores from 0 to 1. It is given about five frames of
-            each second, in order and one at a time. None is Intel's, downloaded on first use.
+            each second, in order, on the caller's thread. None is Intel's, downloaded on first use.
         boxes: A MOT text file to use instead of a detector. If it numbers its tracks, they stand.
         progress: Called with the whole seconds of video done, and their total.
 
@@ -91,7 +90,7 @@ def tracks(
 
 
 def choose_finder(
-    embedder: Embedder, detector: Detect | None, boxes: str | os.PathLike[str] | None
+    embedder: Embedder, detector: Detect | None, boxes: str | os.PathLike[str] | None, zoom: int = 1
 ) -> Detect | MotBoxes:
     """What will say where the people are."""
     if boxes is not None and detector is not None:
@@ -105,12 +104,12 @@ def choose_finder(
     if detector is not None:
         return detector
     try:
-        return Detector(device=embedder.device)
+        return Detector(device=embedder.device, zoom=zoom)
     except NotInstalledError:  # An engine's user may have TensorRT alone.
         logging.getLogger("reidsdk.video").warning(
             "the detector runs on the CPU; install reidsdk's [cuda] extra, or give its engine"
         )
-        return Detector()
+        return Detector(zoom=zoom)
 
 
 def stretches(
@@ -191,7 +190,8 @@ def _looks(
 ) -> Generator[_Look, None, None]:
     """The frames that are looked at, in order, while other threads work on those that follow."""
 
-    def look(frame: Frame, pixel_aspect: float) -> _Look:
+    def look(item: tuple[Frame, float]) -> _Look:
+        frame, pixel_aspect = item
         pixels = frame.pixels()
         if isinstance(finder, MotBoxes):
             found = within(finder.at(frame.number), *pixels.shape[:2])
@@ -204,14 +204,7 @@ def _looks(
     else:
         frames = video.frames(since, LOOKS_A_SECOND)
     workers = min(cores, _MAX_WORKERS) if isinstance(finder, Detector) else 1
-    ahead: deque[Future[_Look]] = deque()
-    with ThreadPoolExecutor(workers, "reidsdk-detect") as pool:
-        for frame in frames:
-            ahead.append(pool.submit(look, frame, video.pixel_aspect(frame)))
-            if len(ahead) > workers + 2:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    return map_ahead(look, ((frame, video.pixel_aspect(frame)) for frame in frames), workers)
 
 
 def _frames_with_boxes(video: Video, boxes: MotBoxes, since: float) -> Iterator[Frame]:
