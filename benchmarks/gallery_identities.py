@@ -50,15 +50,28 @@ def pair_f1(truth: Numbers, given: Numbers) -> float:
 def join(
     card: ModelCard, frames: Iterable[Frame], tracks: Numbers, vectors: Vectors
 ) -> dict[str, Numbers]:
-    """Each row's identity as given at the time, as its track's last answer, and after merges."""
+    """Each row's identity: as given then, as its track's last answer, and with later changes.
+
+    The last two are what the gallery holds just before `close`, and after it.
+    """
     live, last = np.zeros_like(tracks), np.zeros(tracks.max() + 1, np.int64)
-    with Gallery(":memory:", card, threads=1) as gallery, Identities(gallery) as identities:
-        for camera, when, rows in frames:
-            answers = identities.observe(camera, tracks[rows], vectors[rows], when)
-            live[rows] = [answer.identity or 0 for answer in answers]
-            last[tracks[rows]] = np.where(live[rows], live[rows], last[tracks[rows]])
-    merged = np.array([identities.current(each) for each in last])
-    return {"as given": live, "last answers": last[tracks], "after merges": merged[tracks]}
+
+    def stored() -> Numbers:
+        people = np.zeros_like(last)
+        for entry in sorted(gallery.entries(), key=lambda entry: entry.time):
+            people[int(entry.track or 0)] = int(entry.person or 0)
+        return people[tracks]
+
+    with Gallery(":memory:", card, threads=1) as gallery:
+        with Identities(gallery) as identities:
+            for camera, when, rows in frames:
+                answers = identities.observe(camera, tracks[rows], vectors[rows], when)
+                live[rows] = [answer.identity or 0 for answer in answers]
+                last[tracks[rows]] = np.where(live[rows], live[rows], last[tracks[rows]])
+            running = stored()
+        merged = np.array([identities.current(each) for each in last])
+        answered = {"as given": live, "last answers": last[tracks], "with merges": merged[tracks]}
+        return answered | {"running": running, "closed": stored()}
 
 
 def count(given: Numbers) -> int:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from gallery_support import card
 from live_support import ADA, BO, CY, partition, recordings, watch
 from reidsdk import Gallery, Identities
+from reidsdk.people import Correction
 
 TODAY, HOUR = 1.8e9, 3600
 
@@ -31,17 +32,27 @@ def machine(monkeypatch):
 
 def people_of(films, turns, offsets, threshold=None):
     """Plays the next frame of each camera in `turns`. Gives the people as the caller knows them."""
-    frames, answers, merges = [iter(film) for film in films], {}, []
+    frames, answers, changes = [iter(film) for film in films], {}, []
+
+    def follow():
+        while changes:
+            change = changes.pop(0)
+            for name in [change.track] if isinstance(change, Correction) else answers:
+                if answers.get(name) == change.old:
+                    answers[name] = change.into
+
     with Gallery(":memory:", card(64), threads=1) as gallery:
-        with Identities(gallery, threshold, on_merge=merges.append) as identities:
+        with Identities(
+            gallery, threshold, on_merge=changes.append, on_correction=changes.append
+        ) as identities:
             for camera in turns:
                 time, tracks = next(frames[camera])
                 rows = list(tracks.values())
                 said = identities.observe(camera, tracks, rows, time + offsets[camera])
+                follow()
                 answers |= {name: each.identity for name, each in zip(tracks, said, strict=True)}
+        follow()
         stored = {entry.track: int(entry.person) for entry in gallery.entries()}
-    for old, into, _ in merges:
-        answers = {name: into if number == old else number for name, number in answers.items()}
     assert all(number in (None, stored[name]) for name, number in answers.items())
     return partition(stored)
 
@@ -72,11 +83,12 @@ def test_the_people_are_the_same_whatever_the_cameras_order_and_offsets(
     assert people_of(films, turns, np.add(offsets, TODAY), threshold) == true_people(films)
 
 
-def test_offsets_change_nothing_even_where_people_are_hard_to_tell_apart():
-    films = recordings(0, people=12, cast=3)
-    turns = np.random.default_rng(0).permutation(in_sequence(films)).tolist()
-    found = people_of(films, turns, [0, 0, 0])
+@pytest.mark.parametrize("seed", range(3))
+def test_order_and_offsets_change_nothing_even_where_people_are_hard_to_tell_apart(seed):
+    films = recordings(seed, people=20, cast=1.5)
+    found = people_of(films, in_sequence(films), [0, 0, 0])
     assert found != true_people(films)
+    turns = np.random.default_rng(0).permutation(in_sequence(films)).tolist()
     assert people_of(films, turns, [TODAY + 0.123, -2 * HOUR, TODAY + 5 * HOUR]) == found
 
 

@@ -226,6 +226,16 @@ def test_identities_that_turn_out_to_be_one_are_merged_and_the_caller_is_told(ga
     assert Identities(gallery, threshold).current(np.int64(2)) == 1
 
 
+def test_a_wrong_match_is_moved_when_its_true_partner_comes(gallery):
+    moves, twin = [], at_cosine(0.7)
+    with Identities(gallery, on_correction=moves.append) as identities:
+        watch(identities, "door", {1: ADA}, 0)
+        assert watch(identities, "hall", {5: twin}, 0, step=1) == [("matched", 1)]
+        watch(identities, "door", {1: ADA, 2: twin}, 0.3)
+    assert moves == [("hall", "5", 2, 1, 2)]
+    assert {(e.track, e.person) for e in gallery.entries()} == {("1", "1"), ("2", "2"), ("5", "2")}
+
+
 def test_look_alikes_seen_at_once_are_not_merged_even_after_a_restart(gallery):
     for start in (0, 20):
         with Identities(gallery) as identities:

@@ -19,7 +19,7 @@ weights were fitted on training sets alone, as sites of 1 to 600 people.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,8 @@ _STRAY_SIZE, _STRAY_ALLOWANCE = 0.3, 0.06
 # A merge is doubtful if it clears the threshold by less than this.
 _DOUBT = 0.08
 
+_Values = TypeVar("_Values", float, NDArray[np.float64])
+
 
 class Clusters(NamedTuple):
     """Each row's person from 0, the threshold, and the rows that only just joined theirs."""
@@ -66,7 +68,7 @@ def cluster(
     (rows, camera), apart = seen.pooled(), seen.apart
     rows = remove_casts(rows.copy(), estimate_casts(rows, camera, threads, device)[0], camera)
     tree = link(
-        rows, _least_cosine(LOWEST if threshold is None else threshold), apart, threads, device
+        rows, least_cosine(LOWEST if threshold is None else threshold), apart, threads, device
     )
     tree = _scored(tree, camera)
     if threshold is None:
@@ -74,7 +76,7 @@ def cluster(
         while (short := _wanted(rows, tree, threshold) - threshold) > _SETTLED:
             threshold += min(short, _STEP + short / 2)
         threshold = round(threshold + margin, 3)
-    least = _least_cosine(threshold, _STRAY_ALLOWANCE)
+    least = least_cosine(threshold, _STRAY_ALLOWANCE)
     people = _with_strays(rows, tree.cut(threshold), least, apart, threads, device)
     parts = tree.cut(threshold + _DOUBT)
     order = np.lexsort((parts, -np.bincount(parts)[parts], people))
@@ -82,9 +84,15 @@ def cluster(
     return Clusters(people[seen.track], threshold, (parts != largest[people])[seen.track])
 
 
-def _least_cosine(threshold: float, allowance: float = 0.0) -> float:
+def least_cosine(threshold: float, allowance: float = 0.0) -> float:
     """The lowest mean cosine at which a merge can pass."""
     return min(threshold, max(_LEAST_COSINE, 1 - (1 - threshold) / _LEAST_FACTOR - allowance))
+
+
+def merge_score(cosine: _Values, both: _Values, either: _Values, fewer: _Values) -> _Values:
+    """Corrects a mean cosine by how many cameras saw both groups, either, and the less seen."""
+    factor = _LEAST_FACTOR + _COMMON * both / either + _SEVERAL * (1 - 1 / fewer)
+    return 1 - (1 - cosine) * factor
 
 
 def _scored(tree: Tree, camera: Rows) -> Tree:
@@ -95,9 +103,8 @@ def _scored(tree: Tree, camera: Rows) -> Tree:
         parent = parents[row]
         one, other = cameras[row], cameras[parent]
         cameras[parent] |= one
-        common = (one & other).bit_count() / cameras[parent].bit_count()
-        several = 1 - 1 / min(one.bit_count(), other.bit_count())
-        score = 1 - (1 - scores[row]) * (_LEAST_FACTOR + _COMMON * common + _SEVERAL * several)
+        counts = (one & other).bit_count(), cameras[parent].bit_count()
+        score = merge_score(scores[row], *counts, min(one.bit_count(), other.bit_count()))
         scores[row] = lowest[parent] = min(score, lowest[row], lowest[parent])
     return replace(tree, height=np.array(scores, np.float32))
 

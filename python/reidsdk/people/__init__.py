@@ -2,11 +2,12 @@
 
 from reidsdk.people.census import Census, Move, Person, Visit
 from reidsdk.people.grouping import Grouping, group
-from reidsdk.people.identities import Decision, Identities, Merge
+from reidsdk.people.identities import Correction, Decision, Identities, Merge
 from reidsdk.people.sources import count_people
 
 __all__ = [
     "Census",
+    "Correction",
     "Decision",
     "Grouping",
     "Identities",

@@ -16,11 +16,11 @@ from reidsdk.gallery import Gallery
 from reidsdk.labels import Name, Time, as_distinct_names, as_name, as_seconds
 from reidsdk.models.card import Threshold, as_cosine
 from reidsdk.people.live.clock import Clock
-from reidsdk.people.live.roster import Merge, Roster
+from reidsdk.people.live.roster import Correction, Merge, Roster
 from reidsdk.people.live.tracks import Camera, Decision, Track
 from reidsdk.ranking.arrays import as_integer, as_storable
 
-__all__ = ["Decision", "Identities", "Merge"]
+__all__ = ["Correction", "Decision", "Identities", "Merge"]
 
 _STORE_EVERY = 2.0
 _MARGIN = 0.05
@@ -31,8 +31,9 @@ class Identities:
 
     A track's vectors are pooled, and compared with the identities so far. It is *matched* if one
     reaches the threshold and leads the rest by `margin`, and *new* if all fall short by `margin`.
-    Otherwise it is *undecided*. Identities that later prove to be one person are merged. Each
-    camera has its own clock, and threads may share an `Identities`.
+    Otherwise it is *undecided*. Identities that later prove to be one person are merged, and a
+    track that proves to be somebody else is corrected. Each camera has its own clock, and threads
+    may share an `Identities`.
 
     Args:
         gallery: Holds an entry for each track, with its identity as the person.
@@ -44,6 +45,7 @@ class Identities:
         max_observations: Views after which the threshold alone decides.
         margin: In cosine. It is 0.05 with a given threshold, and 0 with a learnt one.
         on_merge: Called with each `Merge`, in order, before the call that made it returns.
+        on_correction: The same for each `Correction`. A given threshold makes none.
 
     Raises:
         InputError: A setting is out of range, the threshold was fitted for single crops, or the
@@ -61,6 +63,7 @@ class Identities:
         max_observations: int = 10,
         margin: float | None = None,
         on_merge: Callable[[Merge], object] | None = None,
+        on_correction: Callable[[Correction], object] | None = None,
     ) -> None:
         if not isinstance(gallery, Gallery):
             raise InputError(f"gallery is {gallery!r:.80}; give a Gallery(':memory:', embedder)")
@@ -83,8 +86,9 @@ class Identities:
                 "this threshold is for single crops, and would match too many strangers' tracks; "
                 "leave it out, or fit one with `reidsdk threshold --pooled`"
             )
-        if not (on_merge is None or callable(on_merge)):
-            raise InputError(f"on_merge is {on_merge!r:.80}; give a function that takes a Merge")
+        for name, call in {"on_merge": on_merge, "on_correction": on_correction}.items():
+            if not (call is None or callable(call)):
+                raise InputError(f"{name} is {call!r:.80}; give a function of one argument")
         given = None if threshold is None else as_cosine(threshold)
         self._roster = Roster(gallery, given, forget_after)
         self._gallery = gallery
@@ -92,7 +96,7 @@ class Identities:
         self._track_timeout = min(track_timeout, forget_after)
         self._min_observations, self._max_observations = counts
         self._margin = margin
-        self._on_merge = on_merge
+        self._on_merge, self._on_correction = on_merge, on_correction
         self._cameras: dict[str, Camera] = {}
         self._closed = False
         self._lock = threading.RLock()
@@ -173,7 +177,7 @@ class Identities:
             self._roster.save()
 
     def close(self) -> None:
-        """Ends every track, makes the last merges and stores it all. The gallery stays open."""
+        """Ends every track, makes the last changes and stores it all. The gallery stays open."""
         if self._closed:
             return
         with self._changing():
@@ -191,14 +195,16 @@ class Identities:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """Takes in erasures first, and tells of merges afterwards."""
+        """Takes in erasures first, and tells of changes afterwards."""
         with self._lock:
             self._catch_up()
             yield
             while self._roster.untold:
-                merge = self._roster.untold.popleft()
-                if self._on_merge:
-                    self._on_merge(merge)
+                change = self._roster.untold.popleft()
+                if isinstance(change, Merge) and self._on_merge:
+                    self._on_merge(change)
+                elif isinstance(change, Correction) and self._on_correction:
+                    self._on_correction(change)
 
     def _catch_up(self) -> None:
         for track in self._roster.catch_up():

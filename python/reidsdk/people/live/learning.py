@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from reidsdk.calibration.site import Site
 from reidsdk.labels import Names
 from reidsdk.people.grouping import group
 from reidsdk.people.live.tracks import Track
-from reidsdk.ranking.linkage import Floats
+from reidsdk.ranking.linkage import Floats, Rows
 
-# A wrong match cannot be undone, and a missed one is mended by a merge. So the threshold starts
-# strict, and this start weighs as much as so many tracks.
+# A few tracks say little of how alike strangers are. So the threshold starts strict, and this
+# start weighs as much as so many tracks.
 _START, _START_WEIGHT = 0.5, 10
 # Where this many tracks are all one person's, the cast has taken in part of that person's look and
 # lowered every cosine. The strict start would then split them.
@@ -24,7 +25,7 @@ _LEAST = 3
 _CHANGE = 0.25
 # A camera's cast moves fastest over its first tracks.
 _EARLY_COUNTS = (4, 16)
-_THRESHOLD_SAMPLE = 4096
+_SAME_THRESHOLD = 0.005
 
 
 class Learner:
@@ -50,22 +51,29 @@ class Learner:
             if self._counts[new_in] in _EARLY_COUNTS:
                 self._wait = 0
 
-    def learn(self, tracks: Sequence[Track]) -> None:
-        """Learns from these tracks alone, so that nothing stays of those who were erased."""
+    def learn(self, tracks: Sequence[Track]) -> Rows | None:
+        """Learns from these tracks alone, so that nothing stays of those who were erased.
+
+        Returns each track's person as `group` finds them, unless there is nothing to learn.
+        """
         self._changes, self._wait = 0, int(_CHANGE * len(tracks))
         if self.fixed:
-            return
+            return None
         self._site, self.threshold = None, _START
-        if len(tracks) >= _LEAST:
-            vectors = np.array([track.pooled for track in tracks])
-            cameras = [track.camera for track in tracks]
-            self._site = Site.fit(vectors, cameras, threads=1)
-            some = slice(-_THRESHOLD_SAMPLE, None)
-            spans = [(track.first, track.last) for track in tracks[some]]
-            found = group(vectors[some], None, cameras[some], spans=spans, threads=1)
-            weight = 0 if found.count == 1 and len(tracks) >= _ALONE else _START_WEIGHT
-            self.threshold += (found.threshold - _START) * len(tracks) / (len(tracks) + weight)
-            self._counts |= Counter(cameras)
+        if len(tracks) < _LEAST:
+            return None
+        vectors = np.array([track.pooled for track in tracks])
+        cameras = [track.camera for track in tracks]
+        spans = [(track.first, track.last) for track in tracks]
+        self._site = Site.fit(vectors, cameras, threads=1)
+        self._counts |= Counter(cameras)
+        grouped = partial(group, vectors, None, cameras, spans=spans, threads=1)
+        found = grouped()
+        weight = 0 if found.count == 1 and len(tracks) >= _ALONE else _START_WEIGHT
+        self.threshold += (found.threshold - _START) * len(tracks) / (len(tracks) + weight)
+        if abs(self.threshold - found.threshold) > _SAME_THRESHOLD:
+            found = grouped(threshold=self.threshold)
+        return found.people
 
     def clean(self, vectors: Floats, cameras: Names) -> Floats:
         """Unit vectors without their cameras' casts."""

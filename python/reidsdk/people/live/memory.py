@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.calibration.clusters import least_cosine, merge_score
 from reidsdk.calibration.sightings import sums
 from reidsdk.people.live.learning import Learner
 from reidsdk.people.live.tracks import Track
@@ -28,6 +29,7 @@ class Memory:
         self._vectors = np.empty((0, dimension), np.float32)
         self._stale: dict[Track, None] = {}
         self._numbered: tuple[Rows, Rows] | None = None
+        self._seen_by = np.empty((2, 0), np.int64)
 
     def tracks(self, identity: int | None = None) -> list[Track]:
         """Every track, oldest first, or those of one identity."""
@@ -61,10 +63,19 @@ class Memory:
             self._stale.pop(track, None)
             self._numbered = None
 
-    def learn(self) -> None:
-        """Learns the site again, and takes the new casts out of every row."""
-        self._learner.learn(self.tracks())
-        self._stale = dict.fromkeys(self._tracks)
+    def learn(self) -> list[list[Track]] | None:
+        """Learns the site again, and takes the new casts out of every row.
+
+        Returns each person's tracks as they now seem, whatever the order in which they came.
+        """
+        tracks = sorted(self._tracks, key=lambda each: (each.camera, each.first, each.name))
+        self._stale = dict.fromkeys(tracks)
+        if (found := self._learner.learn(tracks)) is None:
+            return None
+        people: list[list[Track]] = [[] for _ in range(found.max() + 1)]
+        for track, person in zip(tracks, found.tolist(), strict=True):
+            people[person].append(track)
+        return people
 
     def older(self, limits: Mapping[str, float], heard_before: float) -> list[Track]:
         """The tracks last seen before their camera's limit, or before a time of the machine's."""
@@ -88,7 +99,8 @@ class Memory:
             scores = np.full(len(numbers), -np.inf)
             np.maximum.at(scores, codes[counted], cosines[counted].astype(np.float64))
         else:
-            scores = _means(cosines[counted], codes[counted], len(numbers))
+            means = _means(cosines[counted], codes[counted], len(numbers))
+            scores = self._scores(means, np.array([self._cameras.get(track.camera, -1)]))
         scores[codes[here & _overlap(labels, track.first, track.last)]] = -np.inf
         best = np.argsort(-scores, kind="stable")[:count][::-1]
         return [(float(scores[at]), int(numbers[at])) for at in best if scores[at] > -np.inf]
@@ -99,7 +111,8 @@ class Memory:
         own = labels["identity"] == identity
         if not own.any():
             return None
-        scores = _means(vectors @ vectors[own].mean(axis=0), codes, len(numbers))
+        means = _means(vectors @ vectors[own].mean(axis=0), codes, len(numbers))
+        scores = self._scores(means, np.unique(labels["camera"][own]))
         passing = np.flatnonzero((scores >= least) & (numbers != identity))
         ours = labels[own][:, None]
         for at in passing[np.argsort(-scores[passing], kind="stable")]:
@@ -110,7 +123,8 @@ class Memory:
         return None
 
     def alike(self, least: float) -> list[int]:
-        """The identities that score `least` with another, the most alike first."""
+        """The identities that may score `least` with another, the most alike first."""
+        least = least if self._learner.fixed else least_cosine(least)
         numbers, codes = self._numbering()
         means = sums(self._clean(), codes) / np.bincount(codes)[:, None].astype(np.float32)
         best = np.empty(len(means))
@@ -130,7 +144,21 @@ class Memory:
         """The distinct identities, and each row's place among them."""
         if self._numbered is None:
             self._numbered = np.unique(self._used()["identity"], return_inverse=True)
+            count = max(1, len(self._cameras))
+            pairs = np.unique(self._numbered[1] * count + self._used()["camera"])
+            self._seen_by = np.array(np.divmod(pairs, count))
         return self._numbered
+
+    def _scores(self, means: NDArray[np.float64], cameras: Rows) -> NDArray[np.float64]:
+        """Each identity's mean cosine with a group that these cameras saw, as `group` scores it."""
+        if self._learner.fixed:
+            return means
+        identity, camera = self._seen_by
+        theirs = np.bincount(identity, minlength=len(means)).astype(np.float64)
+        both = np.bincount(identity, np.isin(camera, cameras), len(means)).astype(np.float64)
+        either, fewer = theirs + len(cameras) - both, np.minimum(theirs, len(cameras))
+        passable = means >= least_cosine(self._learner.threshold)
+        return np.where(passable, merge_score(means, both, either, fewer), means)
 
     def _clean(self) -> Floats:
         if stale := list(self._stale):

@@ -1,6 +1,6 @@
 """Who is who: giving tracks their identities, merging identities, and forgetting them."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from math import inf
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from reidsdk.people.live.memory import Memory
 from reidsdk.people.live.records import Records
 from reidsdk.people.live.tracks import UNDECIDED, Decision, Track
 
-# A merge cannot be undone, so it must clear the threshold by this much.
+# Between regroupings, a merge must clear the threshold by this much.
 _MERGE_MARGIN = 0.03
 _MERGES_KEPT = 100_000
 _NOBODY = (-inf, 0)
@@ -22,16 +22,25 @@ class Merge(NamedTuple):
 
     old: int
     into: int
-    similarity: float
+
+
+class Correction(NamedTuple):
+    """One track, last seen at `time`, turned out to be the person `into` and not `old`."""
+
+    camera: str
+    track: str
+    time: float
+    old: int
+    into: int
 
 
 class Roster:
-    """The decided tracks, in memory and in the gallery. `untold` queues merges for the caller."""
+    """The decided tracks, in memory and in the gallery. `untold` queues changes for the caller."""
 
     def __init__(self, gallery: Gallery, threshold: float | None, forget_after: float) -> None:
         self.learner = Learner(threshold)
         self.memory = Memory(gallery.dimension, self.learner)
-        self.untold: deque[Merge] = deque()
+        self.untold: deque[Merge | Correction] = deque()
         self._gallery, self._forget_after = gallery, forget_after
         self._records = Records(gallery)
         self._merged: dict[int, int] = {}
@@ -97,22 +106,15 @@ class Roster:
             own = self.current(identity)
             while found := self.memory.partner(own, least):
                 own, old = sorted((own, found[1]))
-                for track in self.memory.tracks(old):
-                    track.decision, track.were = (
-                        Decision("matched", own, found[0]),
-                        (*track.were, old),
-                    )
-                    self.update(track)
-                self._merged[old] = own
-                if len(self._merged) > _MERGES_KEPT:
-                    del self._merged[next(iter(self._merged))]
-                self.untold.append(Merge(old, own, found[0]))
+                self._merge(old, own)
 
     def review(self) -> None:
-        """Learns the site and the threshold again, and makes the merges that they show."""
+        """Learns the site and the threshold again, and makes the changes that they show."""
         self.honour_erasures()
-        self.memory.learn()
-        self.reconsider(self.memory.alike(self.learner.threshold + _MERGE_MARGIN))
+        if (people := self.memory.learn()) is None:
+            self.reconsider(self.memory.alike(self.learner.threshold + _MERGE_MARGIN))
+        else:
+            self._regroup(people)
 
     def honour_erasures(self) -> None:
         """Erases whoever was given to `gallery.remove` under a number that they had before."""
@@ -121,6 +123,39 @@ class Roster:
             for old in self._gallery.erased_people(former):
                 self._gallery.remove(person=self.current(int(old)))
                 self._erase(self.memory.tracks(self.current(int(old))))
+
+    def _regroup(self, people: list[list[Track]]) -> None:
+        """Makes the identities these people. Each number follows the most of its tracks."""
+        shares = Counter(
+            (track.decision.identity or 0, person)
+            for person, tracks in enumerate(people)
+            for track in tracks
+        )
+        homes = {identity: person for (identity, person), _ in reversed(shares.most_common())}
+        numbers: dict[int, int] = {}
+        for identity, person in sorted(homes.items()):
+            if numbers.setdefault(person, identity) != identity:
+                self._merge(identity, numbers[person])
+        if new := [person for person in range(len(people)) if person not in numbers]:
+            numbers |= zip(new, self._gallery.new_numbers(len(new)), strict=True)
+        fresh = set(new)
+        for person, tracks in enumerate(people):
+            for track in tracks:
+                if (old := track.decision.identity or 0) != (into := numbers[person]):
+                    track.decision = Decision("new" if person in fresh else "matched", into)
+                    track.were = ()
+                    self.update(track)
+                    self.untold.append(Correction(track.camera, track.name, track.stamp, old, into))
+
+    def _merge(self, old: int, into: int) -> None:
+        for track in self.memory.tracks(old):
+            track.decision = Decision("matched", into, track.decision.similarity)
+            track.were = (*track.were, old)
+            self.update(track)
+        self._merged[old] = into
+        if len(self._merged) > _MERGES_KEPT:
+            del self._merged[next(iter(self._merged))]
+        self.untold.append(Merge(old, into))
 
     def _give(self, track: Track, decision: Decision) -> None:
         track.decision, track.decided_at, track.reviewed_at = decision, track.last, track.views
