@@ -73,7 +73,7 @@ def compare_reranking(split: Split, checkout: Path | None, threads: int) -> None
     line("auto", [])
     if checkout is None:
         return line("KReciprocal", [])
-    re_ranking = load(checkout, "utils/rerank.py").re_ranking
+    re_ranking = load(checkout, "**/utils/rerank.py").re_ranking
     pairs = [(queries, gallery), (queries, queries), (gallery, gallery)]
     slow, theirs = race({"torchreid": lambda: re_ranking(*(1 - a @ b.T for a, b in pairs))}, 1)
     times |= slow

@@ -25,7 +25,7 @@ constexpr int64_t kLongRows = 65'536;
 // that must be scored for a top-100 cost more than the narrower scan saves.
 constexpr double kLeftOver = 0.06;
 // The same where the scan is by far the larger cost: in a long table, or a very wide one.
-constexpr double kLongLeftOver = 0.15, kWideLeftOver = 0.12;
+constexpr double kLongLeftOver = 0.10, kWideLeftOver = 0.12;
 constexpr double kBetterRate = 0.9;
 constexpr float kMostLeak = 0.02f;  // more means that the fit went wrong
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from gallery_support import card, keys, vectors
-from reidsdk import END, Gallery
+from reidsdk import END, Gallery, Index
 from reidsdk.errors import GalleryError
 
 ROWS = vectors(40)
@@ -193,3 +193,21 @@ def test_a_forked_child_is_told_to_open_the_file_again(gallery, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(GalleryError, match="fork"):
         patch.setattr(os, "getpid", lambda: child)
         gallery.search(ROWS[0])
+
+
+def test_adds_and_other_searches_go_on_while_end_builds_its_graph(gallery, monkeypatch):
+    building, finished, prepare = threading.Event(), threading.Event(), Index.prepare
+
+    def slowly(index, rerank):
+        building.set()
+        assert finished.wait(30)
+        prepare(index, rerank)
+
+    monkeypatch.setattr(Index, "prepare", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        search = pool.submit(gallery.search, ROWS[3], 50, END(2, 3, 1))
+        assert building.wait(30)
+        gallery.add("late", ROWS[3])
+        assert keys(gallery.search(ROWS[3], 2, "auto")) == [["3", "late"]]
+        finished.set()
+    assert "late" in keys(search.result())[0]

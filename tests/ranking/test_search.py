@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reference import assert_top_k, cosine_distances, euclidean_distances, people_vectors, unit
-from reidsdk import END, Index, _core
+from reidsdk import END, Index, Mahalanobis, _core
 from reidsdk.errors import InputError
 
 
@@ -179,8 +179,14 @@ def test_one_query_through_the_narrow_levels_equals_brute_force(where, metric):
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
 def test_one_query_through_a_basis_and_a_narrow_level_equals_brute_force(device, metric):
-    vectors = large_table(256) * np.geomspace(1, 0.1, 256, dtype=np.float32)
+    vectors = large_table(256) * np.geomspace(1, 0.03, 256, dtype=np.float32)
     assert_each_alone_equals_brute_force(Index(vectors, metric, device), vectors[[399, 0, 3, 50]])
+
+
+def test_one_query_by_end_in_a_large_table_equals_brute_force(device):
+    vectors = large_table(208)[:, :200].ravel()[: 2100 * 4000].reshape(2100, 4000)
+    index, end = Index(vectors, device=device), END(1, 1, 0, Mahalanobis(np.eye(4000, 8)))
+    assert_top_k(index.search(vectors[3], 2, end), index.distances(vectors[3], end), 2)
 
 
 def test_groups_of_one_query_in_a_large_table(device):

@@ -199,14 +199,14 @@ class Gallery:
         value raises `InputError`.
         """
         least = None if threshold is None else as_cosine(threshold)
-        with self._replica.reading(graph=rerank is not None) as mirror:
+        with self._replica.reading(rerank) as mirror:
             allow = allowed(mirror.table, cameras, between)
             if mirror.site:
                 queries = mirror.site.apply(queries, query_cameras)
             return best_hits(mirror, queries, k, rerank, allow, group_by, least)
 
     def prepare(self, rerank: Rerank) -> None:
-        """Builds or repairs the neighbour graph now, not at first use, and stores it."""
+        """Builds or repairs the graph of END or k-reciprocal ahead of its use, and stores it."""
         self._replica.prepare(rerank)
 
     def entries(self, keys: Names = None) -> list[Entry]:

@@ -133,6 +133,11 @@ _AUTO = _core.Rerank.auto()
 AUTO_SHORTLIST = _core.AUTO_SHORTLIST
 
 
+def needs_graph(rerank: Rerank) -> bool:
+    """Whether it reads the whole gallery's neighbour graph."""
+    return isinstance(rerank, END | KReciprocal)
+
+
 def native_rerank(rerank: Rerank) -> _core.Rerank | None:
     """The core's form of any `rerank` argument."""
     if rerank is None:

@@ -20,6 +20,7 @@ from reidsdk.gallery.storage.store import Store
 from reidsdk.gallery.storage.table import Table
 from reidsdk.models.card import ModelCard
 from reidsdk.ranking import Index, Rerank
+from reidsdk.ranking.rerank import needs_graph
 
 
 class Edit:
@@ -83,18 +84,22 @@ class Replica:
             raise
 
     @contextmanager
-    def reading(self, *, graph: bool = False) -> Iterator[Mirror]:
-        """A mirror that holds every change acknowledged so far, by any process."""
+    def reading(self, rerank: Rerank = None) -> Iterator[Mirror]:
+        """A mirror that holds every change acknowledged so far, ready for this re-ranker."""
+        graph, prepared = needs_graph(rerank), None
         while True:
             self._refresh()
             with self._memory.shared():
-                if mirror := self._mirror:
-                    if graph:
-                        mirror.restore_graph()
+                if (mirror := self._mirror) is None:
+                    continue
+                if not graph or mirror is prepared:
                     yield mirror
-                    if graph:
-                        self._reranked = True
+                    self._reranked = self._reranked or graph
                     return
+                mirror.restore_graph()
+            # Outside the lock, so that changes and other searches go on while the graph is built.
+            mirror.index.prepare(rerank)
+            prepared = mirror
 
     @contextmanager
     def editing(self) -> Iterator[Edit]:
@@ -143,9 +148,9 @@ class Replica:
 
     def prepare(self, rerank: Rerank) -> None:
         """Brings the neighbour graph up to date, and stores it if that is worth a write."""
-        with self.reading(graph=rerank is not None) as mirror:
+        with self.reading(rerank) as mirror:
             mirror.index.prepare(rerank)
-        if rerank != self._prepared or self._graph_is_due():
+        if needs_graph(rerank) and (rerank != self._prepared or self._graph_is_due()):
             self._save_graph()
             self._prepared = rerank
 
