@@ -282,8 +282,9 @@ def test_a_copied_folder_is_labelled_alike_so_that_an_erasure_reaches_it(shop):
     shop.index("copy")
     shop.index("other", ["camera"])
     assert shop.labels()["other/ann/0.bmp"][:2] == (None, "ann")
+    assert shop.labels()["copy/ann/0.bmp"][:2] == ("ann", "door")
     with shop.open() as gallery:
-        assert gallery.remove(person="ann") == 6
+        assert gallery.remove(person="ann") == 9
 
 
 def test_removing_a_person_takes_the_copies_of_their_pictures_that_have_no_person(shop):

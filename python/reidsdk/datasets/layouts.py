@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reidsdk.datasets import published
@@ -196,15 +196,15 @@ def _camera(path: Path) -> str | None:
     return str(int(name["camera"])) if name else None
 
 
-def _dataset(root: Path, splits: Mapping[str, Iterable[Crop]]) -> Dataset:
+def _dataset(root: Path, splits: Mapping[str, Sequence[Crop]]) -> Dataset:
     people, cameras = Spellings(), Spellings()
+    for crops in splits.values():
+        for crop in crops:
+            if crop.camera:
+                cameras.of(crop.camera, crop.path)
     train, query, gallery = (
         tuple(
-            Crop(
-                crop.path,
-                people.of(crop.person, crop.path),
-                crop.camera and cameras.of(crop.camera, crop.path),
-            )
+            Crop(crop.path, people.of(crop.person, crop.path), crop.camera)
             for crop in splits.get(split, ())
             if crop.person != JUNK
         )

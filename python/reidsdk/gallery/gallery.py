@@ -131,10 +131,7 @@ class Gallery:
         people = [] if person is None else as_names(person, "person")
         with self._replica.consulting() if dry_run else self._replica.editing() as edit:
             table = edit.table
-            if people:
-                rows = erasure.of_people(table, people)
-            else:
-                rows = np.unique(table.find(names))
+            rows = erasure.of_people(table, people) if people else np.unique(table.find(names))
             if not dry_run:
                 erasure.remove(edit, rows, people)
         return len(rows)
