@@ -27,8 +27,8 @@ from reidsdk.models.card import Threshold
 
 # Rarer false matches come from the very look-alikes that clustering takes for one person.
 LOWEST_RATE = 0.025
-# Cutting this much higher than for grouping leaves most of them among the strangers.
-_MARGIN = 0.08
+# Cutting this much higher than for grouping leaves more of them among the strangers.
+_MARGIN = 0.04
 # At least this many people's worth of searches must match falsely.
 _LEAST_MATCHED = 1.5
 _MAX_ROWS = 8192
