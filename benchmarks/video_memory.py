@@ -16,9 +16,10 @@ from pathlib import Path
 
 import av
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.gallery import Recording, index_into
+from reidsdk.video import Detector
 
 
 def repeat(source: Path, path: Path, minutes: float) -> None:
@@ -35,20 +36,25 @@ def repeat(source: Path, path: Path, minutes: float) -> None:
                     long.mux(packet)
 
 
-def plain(frame: NDArray[np.uint8]) -> list[tuple[int, int, int, int]]:
-    def runs(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
-        return 4 * np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+class Plain(Detector):
+    """Runs on the same threads as Intel's."""
 
-    dark = frame[::4, ::4, 1] < 90
-    return [
-        (left, top, right, bottom)
-        for top, bottom in runs(dark.any(axis=1))
-        for left, right in runs(dark[top // 4 : bottom // 4].any(axis=0))
-        if bottom - top > 60
-    ]
+    def __call__(self, frame: ArrayLike, pixel_aspect: float = 1.0) -> NDArray[np.float64]:
+        def runs(mask: NDArray[np.bool_]) -> NDArray[np.intp]:
+            return 4 * np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+
+        dark = np.asarray(frame)[::4, ::4, 1] < 90
+        found = [
+            (left, top, right, bottom, 1)
+            for top, bottom in runs(dark.any(axis=1))
+            for left, right in runs(dark[top // 4 : bottom // 4].any(axis=0))
+            if bottom - top > 60
+        ]
+        return np.array(found, np.float64).reshape(-1, 5)
 
 
-def index(video: Path, recording: Recording) -> tuple[int, int]:
+def index(video: Path, plain: bool) -> tuple[int, int]:
+    recording = Recording(detector=Plain() if plain else None)
     done = index_into(video.with_suffix(".db"), video, recording=recording)
     return done.entries, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
@@ -59,7 +65,6 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, nargs="+", default=[10, 120])
     parser.add_argument("--plain", action="store_true")
     given = parser.parse_args()
-    recording = Recording(detector=plain if given.plain else None)
     for minutes in given.minutes:
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -67,7 +72,7 @@ def main() -> None:
         ):
             long = Path(folder, "long.mp4")
             apart.submit(repeat, given.video, long, minutes).result()
-            entries, peak = apart.submit(index, long, recording).result()
+            entries, peak = apart.submit(index, long, given.plain).result()
         print(f"{minutes:g} minutes: {entries:,} entries, peak {peak / 1024:.0f} MB", flush=True)
 
 

@@ -237,7 +237,8 @@ def test_several_people_are_shown_and_never_guessed(run, looked, tmp_path):
 
 
 def test_a_search_of_crops_needs_no_detector(run, looked):
-    assert run("search two.png gallery -m small.onnx").status == 0
+    Path("two.png").rename("hall.mp4@12.png")
+    assert run("search hall.mp4@12.png gallery -m small.onnx").status == 0
     assert not looked
 
 

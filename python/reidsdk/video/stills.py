@@ -46,10 +46,10 @@ class Moment(NamedTuple):
         """
         name = os.fspath(text)
         file, _, time = name.rpartition("@")
-        if not (is_video(file) or (Path(file).is_file() and not Path(name).exists())):
-            if not is_video(name):
-                return None
+        if is_video(name):
             file, time = name, ""
+        elif Path(name).exists() or not (is_video(file) or Path(file).is_file()):
+            return None
         if not re.fullmatch(r"\d+(:[0-5]?\d){0,2}(\.\d+)?", time):
             raise InputError(f"{name}: say at which moment of the video, as in {file}@1:23")
         parts = reversed(time.split(":"))
