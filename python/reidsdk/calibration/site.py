@@ -16,6 +16,7 @@ import os
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -195,12 +196,13 @@ def estimate_casts(
     by_camera = np.split(np.argsort(camera, kind="stable"), np.cumsum(np.bincount(camera))[:-1])
     samples = [rows[spread(len(rows), most)] for rows in by_camera]
     # Each camera starts by itself: under a strong cast its strangers would pass for one.
-    people = [_rough_people(tracks[rows], threads) + at * most for at, rows in enumerate(samples)]
+    rough = partial(_rough_people, threads=threads, device=device)
+    people = [rough(tracks[rows]) + at * most for at, rows in enumerate(samples)]
     sample = np.concatenate(samples)
     tracks, camera = tracks[sample], camera[sample]
     casts, _ = _posterior(tracks, camera, numbered(np.concatenate(people)), count)
     clean = remove_casts(tracks.copy(), casts, camera)
-    return _posterior(tracks, camera, _rough_people(clean, threads), count)
+    return _posterior(tracks, camera, rough(clean), count)
 
 
 def remove_casts(rows: Floats, casts: NDArray[np.floating], camera: Rows) -> Floats:
@@ -210,11 +212,11 @@ def remove_casts(rows: Floats, casts: NDArray[np.floating], camera: Rows) -> Flo
     return normalise(rows)
 
 
-def _rough_people(tracks: Floats, threads: int | None) -> Rows:
+def _rough_people(tracks: Floats, threads: int | None, device: str) -> Rows:
     some = tracks[spread(len(tracks), _PAIR_SAMPLE)]
     strangers = float(np.clip(np.quantile(some @ some.T, 0.25), 0, _HIGHEST_STRANGERS))
     cut = strangers + _ROUGH_CUT * (1 - strangers)
-    return link(tracks, cut, threads=threads).cut(cut)
+    return link(tracks, cut, threads=threads, device=device).cut(cut)
 
 
 def _posterior(tracks: Floats, camera: Rows, person: Rows, count: int) -> tuple[Floats, Rows]:
