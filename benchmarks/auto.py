@@ -13,8 +13,8 @@ import numpy as np
 
 from reidsdk import END, Embedder, KReciprocal
 from reidsdk.datasets import Crop, Dataset, read_dataset
-from reidsdk.embedding.vectors import embed_paths
 from reidsdk.evaluation.scoring import Trial
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.ranking import Rerank
 
 METHODS: dict[str, Rerank] = {

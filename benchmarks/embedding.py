@@ -29,7 +29,8 @@ from reidsdk import _core
 from reidsdk.datasets import SAMPLES, Dataset, read_dataset
 from reidsdk.deploy.precision import convert
 from reidsdk.embedding.backends.onnx_runtime import onnxruntime
-from reidsdk.embedding.images import find_images, load_crops, read_image
+from reidsdk.embedding.images import load_crops, read_image
+from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME
 from reidsdk.models.onnx_file import STARTER
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reidsdk import Embedder, Gallery, ModelCard
 from reidsdk.calibration.thresholds import calibration_crops
 from reidsdk.datasets import read_dataset
-from reidsdk.embedding.vectors import embed_paths
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.gallery import measure_scores
 
 SIZES, RATES, FOLDS = (100, 1000, 5000), (0.001, 0.01, 0.05, 0.1), 5

@@ -17,7 +17,8 @@ from timing import race
 
 from reidsdk import Embedder
 from reidsdk.deploy.precision import convert
-from reidsdk.embedding.images import find_images, load_crops
+from reidsdk.embedding.images import load_crops
+from reidsdk.folders import find_images
 from reidsdk.models.named import MODELS, locate
 
 

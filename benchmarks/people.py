@@ -16,8 +16,8 @@ import numpy as np
 from reidsdk import Embedder, Site, evaluate, group
 from reidsdk.datasets import read_dataset
 from reidsdk.embedding import find_images
-from reidsdk.embedding.vectors import embed_paths
 from reidsdk.errors import InputError
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.gallery import estimate_threshold, threshold_for
 
 DRAWS, SPLITS = 20, 4

@@ -14,8 +14,8 @@ import numpy as np
 
 from reidsdk import END, Embedder, Index, Mahalanobis, ModelCard
 from reidsdk.datasets import Dataset, read_dataset
-from reidsdk.embedding.vectors import embed_paths
 from reidsdk.evaluation.scoring import Trial
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.integrations.milvus.gallery import INDEX_TYPES, MilvusGallery
 from reidsdk.integrations.ray import embed_archive
 

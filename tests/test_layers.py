@@ -21,19 +21,8 @@ LAYERS = [
     {"calibration"},
     {"embedding", "ranking", "datasets"},
     {"models"},
-    {
-        "_core",
-        "threads",
-        "devices",
-        "driver",
-        "extras",
-        "files",
-        "folders",
-        "formats",
-        "labels",
-        "progress",
-    },
-    {"errors"},
+    {"devices", "driver", "extras", "files", "folders", "formats", "labels", "progress", "threads"},
+    {"_core", "chunks", "closeable", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

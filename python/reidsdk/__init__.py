@@ -39,16 +39,16 @@ __all__ = [
 
 # Names load on first use: NumPy and ONNX Runtime take time and start threads when imported.
 _HOMES = {
-    "models.card": ("ModelCard",),
     "calibration.site": ("Site",),
     "description": ("describe",),
-    "search": ("find",),
     "embedding": ("Embedder",),
     "errors": ("ReidError",),
     "evaluation": ("Report", "evaluate"),
     "gallery": ("Gallery",),
+    "models.card": ("ModelCard",),
     "people": ("Identities", "group"),
     "ranking": ("END", "Index", "KReciprocal", "Mahalanobis", "Matches"),
+    "search": ("find",),
 }
 
 if not TYPE_CHECKING:

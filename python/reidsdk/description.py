@@ -1,6 +1,5 @@
 """What an installation, a model, a gallery file or a data set is."""
 
-import os
 import platform
 from importlib import metadata
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from reidsdk import _core
 from reidsdk.datasets import read_dataset
 from reidsdk.errors import DeviceError, GalleryError, InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery import Gallery
 from reidsdk.models.engine_file import is_engine, read_engine
 from reidsdk.models.named import is_name, locate
@@ -21,7 +21,7 @@ _PACKAGES = (
 
 
 def describe(
-    path: str | os.PathLike[str] | None = None, *, layout: str | None = None
+    path: StrPath | None = None, *, layout: str | None = None
 ) -> dict[str, dict[str, Any]]:
     """Facts under titles, as `reidsdk info` prints them.
 

@@ -93,7 +93,7 @@ def current(gpu: int) -> Iterator[None]:
 
 def on_its_gpu(array: Any) -> Any:
     """`array`, to be read through DLPack whichever GPU is current. Others are returned as is."""
-    return _Exporter(array) if array.__dlpack_device__()[0] == DLPACK_CUDA else array
+    return _Exporter(array) if on_gpu(array) else array
 
 
 class _Exporter:
@@ -117,3 +117,8 @@ class _Exporter:
         tensor = torch is not None and isinstance(self._array, torch.Tensor)
         with current(gpu), torch.cuda.device(gpu) if torch and tensor else nullcontext():
             return self._array.__dlpack__(**options)
+
+
+def on_gpu(array: Any) -> bool:
+    """Whether `array` says, through DLPack, that it is in a CUDA device's memory."""
+    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == DLPACK_CUDA

@@ -1,19 +1,46 @@
-"""Writing a file whole or not at all, and for its owner alone if it holds personal data."""
+"""Paths as callers give them, and writing a file whole, for its owner alone if it is personal."""
 
 import os
 import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeAlias
 
 from reidsdk.errors import InputError
 
+StrPath: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = StrPath | Iterable[StrPath]
+
+
+def as_paths(paths: Paths, what: str) -> list[Path]:
+    """One path or several, each once."""
+    given = [paths] if isinstance(paths, str | bytes) or not isinstance(paths, Iterable) else paths
+    found = []
+    for path in given:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{what} must be paths, not {type(path).__name__}")
+        found.append(Path(path))
+    return list(dict.fromkeys(found))
+
+
+def check_suffix(path: StrPath | None, what: str, *suffixes: str) -> None:
+    """Refuses an output's name before any work is done. A slip could overwrite an input."""
+    if path is not None and Path(path).suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name of {what} must end in {', '.join(suffixes)}")
+
+
+def write_whole(path: StrPath, content: bytes, *, personal: bool = True) -> None:
+    """Puts `content` at `path`, as `replacing` does."""
+    with replacing(path, personal=personal) as partial:
+        partial.write_bytes(content)
+
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], *, personal: bool = True) -> Iterator[Path]:
+def replacing(path: StrPath, *, personal: bool = True) -> Iterator[Path]:
     """Yields an empty file to write to; it replaces `path` only if the block succeeds.
 
     A link is written through, and a file that is replaced passes on its owner and its mode. A
@@ -45,7 +72,7 @@ def replacing(path: str | os.PathLike[str], *, personal: bool = True) -> Iterato
         partial.unlink(missing_ok=True)
 
 
-def is_stream(path: str | os.PathLike[str]) -> bool:
+def is_stream(path: StrPath) -> bool:
     """Whether `path` is a pipe, a terminal, or a name for standard output or standard error."""
     with suppress(OSError):
         mode = Path(path).stat().st_mode
@@ -53,7 +80,7 @@ def is_stream(path: str | os.PathLike[str]) -> bool:
     return False
 
 
-def _descriptor(path: str | os.PathLike[str]) -> int | None:
+def _descriptor(path: StrPath) -> int | None:
     """1 or 2 for a link such as /dev/stdout. Behind it may be a log, which must not be replaced."""
     for number in (1, 2) if Path(path).is_symlink() else ():
         with suppress(OSError):
@@ -63,7 +90,7 @@ def _descriptor(path: str | os.PathLike[str]) -> int | None:
 
 
 @contextmanager
-def _sending(path: str | os.PathLike[str]) -> Iterator[Path]:
+def _sending(path: StrPath) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         partial = Path(folder, Path(path).name)
         partial.touch(0o600)

@@ -1,4 +1,8 @@
-"""The version check that every stored format shares."""
+"""What every stored format shares: its version check, and its error for a damaged file."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from reidsdk.errors import ReidError
 
@@ -10,3 +14,14 @@ def check_version(source: object, found: object, newest: int, error: type[ReidEr
             f"{source}: its format version is {found}, and this reidsdk reads up to version "
             f"{newest}; upgrade reidsdk"
         )
+
+
+@contextmanager
+def parsing(error: type[ReidError], message: str, *also: type[Exception]) -> Iterator[None]:
+    """Turns what a parser raises on bad contents into `error`, with `message` and the cause."""
+    try:
+        yield
+    except ReidError:
+        raise
+    except (AttributeError, EOFError, KeyError, TypeError, ValueError, zlib.error, *also) as cause:
+        raise error(f"{message} ({cause})") from cause

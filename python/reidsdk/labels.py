@@ -1,7 +1,8 @@
 """Names and times as callers give them, checked and brought to one form."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from numbers import Real
 from typing import Any, TypeAlias
@@ -13,7 +14,9 @@ from reidsdk.errors import InputError
 MAX_NAME_LENGTH = 4096
 # The year 10000. Today's time in milliseconds is past it, and would outlive every expiry.
 _MAX_SECONDS = 253_402_300_800
-EARLIEST = 1 - _MAX_SECONDS
+_YEAR = 366 * 86400
+FIRST_DATE = 788_918_400
+"""1995, in Unix seconds. An earlier time counts from the start of a recording, and is no date."""
 
 Name: TypeAlias = str | int | os.PathLike[str]
 Names: TypeAlias = Name | Iterable[Name | None] | None
@@ -28,6 +31,17 @@ def listed(values: object, copies: int = 1) -> list[Any]:
     if isinstance(values, Iterable) and not isinstance(values, str | bytes):
         return list(values)
     return [values] * copies
+
+
+def one_each(values: object, count: int, what: str, of: str) -> list[Any]:
+    """A value for each of `count` rows, from that many or from one for all."""
+    items = listed(values, count)
+    if len(items) != count:
+        raise InputError(
+            f"{len(items):,} values of {what} for {count:,} {of}s; give one for each {of}, or a "
+            "single value for all"
+        )
+    return items
 
 
 def as_name(value: object, what: str) -> str:
@@ -80,6 +94,31 @@ def as_seconds(value: object, what: str) -> float:
     return float(value)
 
 
+def is_moment(seconds: float, latest: float = 0) -> bool:
+    """Whether a number is a date, at most a year after now or after `latest`.
+
+    An age, 20260501, 202605011430 and a spreadsheet's day 46143 are not.
+    """
+    return FIRST_DATE <= seconds <= max(time.time(), latest) + _YEAR
+
+
+def as_expiry(before: Time, latest_date: Callable[[], float | None]) -> float:
+    """`before` in seconds, unless it is a number that is no moment near the entries' dates.
+
+    `latest_date` gives their latest time, or None if most of their times are no dates.
+    """
+    limit = as_seconds(before, "before")
+    if not (isinstance(before, datetime) or is_moment(limit)):
+        latest = latest_date()
+        if latest is not None and not is_moment(limit, latest):
+            raise InputError(
+                f"before is {before}, which as Unix seconds is in the year "
+                f"{int(1970 + limit / (365.2425 * 86400))}: not a moment near these entries' "
+                "dates. Give an aware datetime, or time.time() minus an age"
+            )
+    return limit
+
+
 def as_window(between: Between) -> tuple[float, float]:
     """The start and end of a span of time, infinite where it is open."""
     if not (isinstance(between, tuple | list) and len(between) == 2):
@@ -91,7 +130,7 @@ def as_window(between: Between) -> tuple[float, float]:
     return start, end
 
 
-def as_moment(text: str, what: str) -> datetime:
+def as_typed_time(text: str, what: str) -> datetime:
     """A time as a person types it, in the local zone unless it names one."""
     try:
         return datetime.fromisoformat(text).astimezone()

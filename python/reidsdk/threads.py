@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -94,7 +94,9 @@ def _leave_processor(taken: int | None) -> None:
             os.sched_setaffinity(0, allowed)
 
 
-class _Job(Generic[Item, Result]):
+class Job(Generic[Item, Result]):
+    """`work(item)`, to be run by one thread and waited for by another."""
+
     def __init__(self, work: Callable[[Item], Result], item: Item) -> None:
         self._work, self._item, self._process = work, item, os.getpid()
         self._results: list[Result] = []
@@ -110,10 +112,22 @@ class _Job(Generic[Item, Result]):
         finally:
             self.unfinished.release()
 
+    def start(self) -> Self:
+        """Runs it on a thread of its own, or here if the system has none to spare."""
+        try:
+            threading.Thread(target=self.run, name="reidsdk").start()
+        except RuntimeError:
+            self.run()
+        return self
+
+    def wait(self) -> None:
+        if self._process == os.getpid():
+            with self.unfinished:
+                pass
+
     def result(self) -> Result:
         """Does the work here if its helper was lost, to a fork or to the interpreter's exit."""
-        if self._process == os.getpid():
-            self.unfinished.acquire()
+        self.wait()
         if self._error:
             raise self._error
         return self._results.pop() if self._results else self._work(self._item)
@@ -128,8 +142,8 @@ def map_ahead(
     than it needs to keep them busy. A helper ends as soon as no job waits, so a generator that is
     abandoned leaves no thread behind.
     """
-    jobs: deque[_Job[Item, Result]] = deque()
-    waiting: deque[_Job[Item, Result]] = deque()
+    jobs: deque[Job[Item, Result]] = deque()
+    waiting: deque[Job[Item, Result]] = deque()
     helpers: list[threading.Thread] = []
     callers_processor = _processor()
 
@@ -165,7 +179,7 @@ def map_ahead(
 
     try:
         for item in items:
-            jobs.append(_Job(work, item))
+            jobs.append(Job(work, item))
             waiting.append(jobs[-1])
             if len(jobs) >= ahead + _JOBS_PER_THREAD * threads:
                 yield first_result()

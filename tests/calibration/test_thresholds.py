@@ -88,7 +88,7 @@ def test_bad_samples_and_rates_are_refused():
         ((rows[:0], []), {}, "0 people are too few"),
         ((rows, range(40)), {}, "several crops of each"),
         ((rows, people[:-1]), {}, r"\(40, 32\)"),
-        ((rows, people), {"cameras": [1, 2]}, "2 cameras for 40"),
+        ((rows, people), {"cameras": [1, 2]}, "2 values of camera for 40"),
         ((rows, people), {"gallery_size": 0}, "gallery size is 0"),
     ]:
         with pytest.raises(InputError, match=message):

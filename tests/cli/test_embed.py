@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from reidsdk import Embedder, ModelCard
-from reidsdk.embedding.vectors import embed_paths, load_vectors
+from reidsdk.embedding.vectors import load_vectors
 from reidsdk.errors import InputError
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.folders import find_images
 from tiny_model import tiny_model
 

@@ -228,7 +228,7 @@ def test_csv_keeps_text_as_text(tmp_path):
         ("gallery --false-match-rate 0.01", "reidsdk threshold"),
         ("gallery --threshold 0.5 --false-match-rate 0.01", "not both"),
         ("gallery --sheet out.pdf", "must end in .png"),
-        ("gallery --csv small.onnx", "ending in .csv"),
+        ("gallery --csv small.onnx", "must end in .csv"),
         (f"gallery --sheet {QUERY}", "is not a contact sheet"),
     ],
 )

@@ -9,8 +9,9 @@ from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.precision import convert
 from reidsdk.deploy.wrap import PROJECTS, wrap
-from reidsdk.embedding.images import find_images, load_crops
+from reidsdk.embedding.images import load_crops
 from reidsdk.errors import ModelError
+from reidsdk.folders import find_images
 from reidsdk.models.named import MODELS
 from reidsdk.models.openvino import read_ir
 

@@ -1,6 +1,5 @@
 """Putting a fitted threshold in a model file's card."""
 
-import os
 import shutil
 import stat
 from dataclasses import replace
@@ -10,16 +9,16 @@ from pathlib import Path
 from reidsdk.calibration.thresholds import check_rate, check_size, check_useful
 from reidsdk.embedding.model_file import read_card, write_card
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import MODELS, locate
 
 
 def store_threshold(
-    model: str | os.PathLike[str],
+    model: StrPath,
     threshold: Threshold,
-    output: str | os.PathLike[str] | None = None,
+    output: StrPath | None = None,
 ) -> Path:
     """Writes a model or engine with `threshold` in its card, to the path that it returns.
 
@@ -45,7 +44,7 @@ def store_threshold(
     return target
 
 
-def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | None) -> Path:
+def destination(model: StrPath, output: StrPath | None) -> Path:
     """`output`, or else the model itself. A named model is copied to the current folder."""
     source, named = Path(model), {each.path.resolve() for each in MODELS.values()}
     if output is None and source.resolve() in named:
@@ -66,7 +65,7 @@ def destination(model: str | os.PathLike[str], output: str | os.PathLike[str] | 
     return target
 
 
-def inheriting(card: ModelCard, path: str | os.PathLike[str]) -> ModelCard:
+def inheriting(card: ModelCard, path: StrPath) -> ModelCard:
     """`card` with the thresholds of the model or engine at `path`, if that has the same weights."""
     try:
         earlier = read_card(path, check=False)

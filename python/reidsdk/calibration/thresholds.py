@@ -10,9 +10,11 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.calibration.sightings import camera_codes
+from reidsdk.chunks import slices
 from reidsdk.datasets import Crop, Dataset
 from reidsdk.errors import InputError
-from reidsdk.labels import Name, as_names, listed
+from reidsdk.labels import Name, as_names
 from reidsdk.models.card import ModelCard, Threshold
 from reidsdk.progress import Progress
 from reidsdk.ranking import Index
@@ -114,7 +116,7 @@ def measure_scores(
     check_size(gallery_size)
     person = np.unique(as_names(people, "person"), return_inverse=True)[1]
     rows = as_storable(vectors, len(person), None)
-    camera = _camera_codes(cameras, len(person))
+    camera = camera_codes(cameras, len(person))[1]
     crops = len(rows)
     if pooled and crops:
         rows, person, camera = _tracks(rows, person, camera)
@@ -137,9 +139,8 @@ def measure_scores(
     strangers, known = np.zeros(_BINS), np.zeros(_BINS)
     wins, searches = np.zeros(len(sizes)), np.zeros(len(sizes))
     pairs: dict[tuple[int, int], float] = {}
-    step = max(1, _BLOCK_SCORES // len(rows))
-    for at in range(0, len(queries), step):
-        block = queries[at : at + step]
+    for part in slices(len(queries), max(1, _BLOCK_SCORES // len(rows))):
+        block = queries[part]
         for query, distances in zip(block, index.distances(rows[block]), strict=True):
             who = int(person[query])
             own = slice(starts[who], starts[who + 1])
@@ -158,7 +159,7 @@ def measure_scores(
             np.add.at(strangers, _bin(nearest), weights)
             pairs = _closest_pairs(pairs, who, person, distances)
         if progress:
-            progress(at + len(block), len(queries))
+            progress(part.stop, len(queries))
 
     # A gallery n times the sample is n galleries of its size, so at most n times as many match.
     scale = np.maximum(1, gallery_size / (len(rows) - sizes[person[queries]])).mean()
@@ -248,14 +249,6 @@ def _closest_pairs(
         pair = (min(who, int(person[row])), max(who, int(person[row])))
         pairs[pair] = min(pairs.get(pair, np.inf), float(distances[row]))
     return dict(heapq.nsmallest(MIN_PAIRS, pairs.items(), key=lambda item: item[1]))
-
-
-def _camera_codes(cameras: Iterable[Name | None] | None, count: int) -> NDArray[np.intp]:
-    given = [None] * count if cameras is None else listed(cameras)
-    if len(given) != count:
-        raise InputError(f"{len(given)} cameras for {count} crops; give one for each, or none")
-    names = as_names(["" if each is None else each for each in given], "camera")
-    return np.unique(names, return_inverse=True)[1]
 
 
 def _bin(distances: ArrayLike) -> NDArray[np.intp]:

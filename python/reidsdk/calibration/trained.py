@@ -6,7 +6,6 @@ mean colour. So a copy is known under any name, and most copies that were resize
 
 import hashlib
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from reidsdk.calibration.thresholds import MIN_PEOPLE
 from reidsdk.datasets import Crop, Dataset
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, ImageError
+from reidsdk.files import StrPath
 from reidsdk.models.card import ModelCard
 from reidsdk.models.picture_set import MARK_BITS, PictureSet
 from reidsdk.progress import Progress
@@ -37,9 +37,7 @@ _DOUBTFUL_SIGNS = 2
 _CHANCE = 1e-3
 
 
-def remember_pictures(
-    paths: Iterable[str | os.PathLike[str]], progress: Progress | None = None
-) -> PictureSet:
+def remember_pictures(paths: Iterable[StrPath], progress: Progress | None = None) -> PictureSet:
     """The set of the pictures in these files, for a card's `trained_on`.
 
     Files that cannot be read are left out, as they are from training.

@@ -51,11 +51,11 @@ def expire(
 
 
 def _limit(age: str | None, before: str | None) -> datetime:
-    from reidsdk.labels import as_moment
+    from reidsdk.labels import as_typed_time
 
     now = datetime.now(UTC)
     if before is not None and age is None:
-        if (limit := as_moment(before, "--before")) > now:
+        if (limit := as_typed_time(before, "--before")) > now:
             raise InputError(f"--before {before}: that is yet to come, and would erase everything")
         return limit
     if age is None or before is not None:

@@ -41,9 +41,9 @@ def command(
     """Put videos and crops in a gallery file. Run it again to resume, or to take in changes."""
     from reidsdk.gallery import Recording, index_into
     from reidsdk.gallery.indexing import Naming
-    from reidsdk.labels import as_moment
+    from reidsdk.labels import as_typed_time
 
-    began = as_moment(start, "--start") if start else None
+    began = as_typed_time(start, "--start") if start else None
     with progress_bar("Indexing") as progress:
         done = index_into(
             output,

@@ -44,13 +44,13 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Rank pictures by how much they look like the person in each query."""
-    from reidsdk.labels import as_moment
+    from reidsdk.labels import as_typed_time
     from reidsdk.search import find, open_embedder
     from reidsdk.search.sources import split_arguments
 
     queries, among = split_arguments(paths)
-    start = as_moment(since, "--since") if since else None
-    end = as_moment(until, "--until") if until else None
+    start = as_typed_time(since, "--since") if since else None
+    end = as_typed_time(until, "--until") if until else None
     with (
         open_embedder(among, model, device, threads) as embedder,
         progress_bar("Searching", at_once=False) as bar,

@@ -1,6 +1,5 @@
 """The crops that a model is calibrated or checked on."""
 
-import os
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -9,13 +8,14 @@ from typing import TypeAlias
 from reidsdk.datasets import SAMPLES
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import ImageError, InputError
+from reidsdk.files import StrPath
 from reidsdk.folders import find_images
 
 OnUnreadable: TypeAlias = Callable[[Path, str], None] | None
 
 
 def choose_pictures(
-    folder: str | os.PathLike[str] | None, most: int, least: int, on_unreadable: OnUnreadable = None
+    folder: StrPath | None, most: int, least: int, on_unreadable: OnUnreadable = None
 ) -> list[Path]:
     """A fixed random draw from `folder`, or from the package's samples if that is None.
 

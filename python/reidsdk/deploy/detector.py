@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.deploy.crops import choose_pictures
-from reidsdk.embedding.backends.onnx_runtime import onnxruntime, open_session, session_options
+from reidsdk.embedding.backends.onnx_runtime import cpu_session, open_session
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import ModelError
 from reidsdk.models.engine_file import DetectorCard, Port
@@ -22,7 +22,7 @@ _LIKELY = 0.1  # The boxes of lower scores are never used.
 def detector_card(model: Path) -> DetectorCard | None:
     """Describes a graph from float planes to `boxes` and `scores`. Any other file gives None."""
     try:
-        session = open_session(model, session_options(None))
+        session = open_session(model)
     except ModelError:
         return None
     source, *others = session.get_inputs()
@@ -52,9 +52,7 @@ def halve_detector(model: Path, card: DetectorCard) -> bytes:
     half: bytes = graph.to_model().SerializeToString()
 
     def outputs(graph: Path | bytes) -> list[NDArray[Any]]:
-        session = onnxruntime.InferenceSession(
-            graph, session_options(None), ["CPUExecutionProvider"]
-        )
+        session = cpu_session(graph)
         runs = [session.run(_OUTPUTS, {source.name: scene[None]}) for scene in scenes[1::2]]
         return [np.concatenate(each) for each in zip(*runs, strict=True)]
 

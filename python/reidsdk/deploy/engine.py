@@ -4,12 +4,10 @@ The network is strongly typed, so the precision is the graph's own, and the same
 TensorRT 10, TensorRT 11 and TensorRT-RTX.
 """
 
-import os
 import queue
 import tempfile
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -24,26 +22,27 @@ from reidsdk.embedding import Embedder
 from reidsdk.embedding.backends.tensorrt_gpu import Gpu
 from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, write_whole
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import DetectorCard, EngineHeader, Port, ports_of, write_engine
 from reidsdk.models.named import locate
 from reidsdk.models.onnx_file import read_card
 from reidsdk.progress import Progress
+from reidsdk.threads import Job
 
 DEFAULT_MAX_BATCH = 64
 MAX_BATCH = 4096
 
 
 def build_engine(
-    model: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    model: StrPath,
+    output: StrPath,
     *,
     precision: str | None = None,
     max_batch: int | None = None,
     usual_batch: int | None = None,
     gpu: int | None = None,
-    timing_cache: str | os.PathLike[str] | None = None,
+    timing_cache: StrPath | None = None,
     bare: bool = False,
     progress: Progress | None = None,
 ) -> EngineHeader[Any]:
@@ -120,8 +119,7 @@ def build_engine(
     kept = inheriting(card, output) if isinstance(card, ModelCard) else card
     header = EngineHeader(kept, library.platform(device), max_batch, str(files[0]))
     if bare:
-        with replacing(output, personal=False) as partial:
-            partial.write_bytes(plan)
+        write_whole(output, plan, personal=False)
     else:
         write_engine(output, header, plan)
     return header
@@ -192,7 +190,7 @@ def _build_plan(
     network: Any,
     config: Any,
     model: Path,
-    timing_cache: str | os.PathLike[str] | None,
+    timing_cache: StrPath | None,
 ) -> bytes:
     if timing_cache is not None:
         saved = Path(timing_cache).read_bytes() if Path(timing_cache).exists() else b""
@@ -206,8 +204,7 @@ def _build_plan(
     if plan is None:
         raise DeviceError(f"{model}: TensorRT could not build an engine{library.reasons()}")
     if timing_cache is not None:
-        with replacing(timing_cache, personal=False) as partial:
-            partial.write_bytes(cache.serialize())
+        write_whole(timing_cache, cache.serialize(), personal=False)
     return bytes(plan)
 
 
@@ -241,13 +238,19 @@ def _watch(trt: Any, build: Callable[[object], bytes], progress: Progress | None
             if steps := outer_phases.pop(phase, 0):
                 reports.put((steps, steps))
 
-    with ThreadPoolExecutor(1) as thread:
+    def build_and_say_so(monitor: Monitor) -> bytes:
         try:
-            building = thread.submit(build, Monitor())
-            building.add_done_callback(lambda _: reports.put(None))
-            while report := reports.get():
-                if progress:
-                    progress(*report)
+            return build(monitor)
         finally:
-            stopped.set()
+            reports.put(None)
+
+    building = Job(build_and_say_so, Monitor())
+    try:
+        building.start()
+        while report := reports.get():
+            if progress:
+                progress(*report)
+    finally:
+        stopped.set()
+        building.wait()
     return building.result()

@@ -13,7 +13,7 @@ from reidsdk.deploy.crops import OnUnreadable
 from reidsdk.deploy.precision import DEFAULT_MAX_LOSS, check_request, convert
 from reidsdk.errors import InputError
 from reidsdk.extras import require
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, check_suffix, replacing
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
@@ -45,15 +45,15 @@ class Exported:
 
 
 def export(
-    checkpoint: "Checkpoint | str | os.PathLike[str]",
-    output: str | os.PathLike[str],
+    checkpoint: "Checkpoint | StrPath",
+    output: StrPath,
     *,
     host: str | None = None,
     precision: str = "fp32",
     target: str | None = None,
-    crops: str | os.PathLike[str] | None = None,
+    crops: StrPath | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
-    data: str | os.PathLike[str] | None = None,
+    data: StrPath | None = None,
     metric: bool = True,
     name: str | None = None,
     compact: bool = False,
@@ -146,8 +146,8 @@ def _check_output(source: object, output: Path, host: str | None, int8_for: str 
         raise InputError("DeepStream runs its models in TensorRT; leave --target cpu out")
     if host and (output.suffix.lower() == ".onnx" or output.is_file()):
         raise InputError(f"the output is {output}; --for {host} writes several files to a folder")
-    if not host and output.suffix.lower() != ".onnx":
-        raise InputError(f"the output is {output}; give a name that ends in .onnx")
+    if not host:
+        check_suffix(output, "a model", ".onnx")
     if isinstance(source, Path) and not host and output.resolve() == source.resolve():
         raise InputError(f"the output is {output}, the source itself; give another name")
     if isinstance(source, Path) and is_engine(source):

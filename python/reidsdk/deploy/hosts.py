@@ -1,7 +1,7 @@
 """The files that NVIDIA's DeepStream and Triton load.
 
 Each is given ONNX and builds its own engine, since a plan loads only in the version of TensorRT
-that made it.
+that made it. Their configurations are in `templates/`, as Python format strings.
 """
 
 import json
@@ -12,118 +12,16 @@ from pathlib import Path
 
 from reidsdk.calibration.cards import inheriting
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import write_whole
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 from reidsdk.models.onnx_file import read_card
 from reidsdk.models.onnx_package import load_model, onnx, with_card
 
 _SIGNATURE = "# Written by reidsdk export"
 
-_NVINFER = """\
-{signature}
-# A secondary nvinfer. It attaches each object's unit vector as tensor metadata.
-[property]
-gpu-id=0
-gie-unique-id=2
-process-mode=2
-network-type=100
-output-tensor-meta=1
-# To embed people alone, give your detector's number for them:
-#operate-on-class-ids=0
 
-onnx-file={file}
-model-engine-file={file}_b32_gpu0_fp32.engine
-batch-size=32
-# The precision is the graph's own, {card.precision}, so the builder is given none.
-network-mode=0
-{typing}
-# The model takes RGB from 0 to 255, stretched to its size, and normalises for itself.
-infer-dims=3;{card.height};{card.width}
-model-color-format=0
-net-scale-factor=1.0
-offsets=0.0;0.0;0.0
-maintain-aspect-ratio=0
-scaling-filter=1
-scaling-compute-hw=1
-"""
-
-# The motion settings are Deep SORT's (Wojke et al., 2017).
-_TRACKER = """\
-%YAML:1.0
-{signature}
-# An NvDeepSORT tracker, for nvtracker's ll-config-file. The ReID section describes the model, and
-# can go into any other tracker's file. The sections before it are a starting point to tune.
-BaseConfig:
-  minDetectorConfidence: 0.3
-
-TargetManagement:
-  maxTargetsPerStream: 150
-  minIouDiff4NewTarget: 0.7
-  probationAge: 3
-  maxShadowTrackingAge: 30
-  earlyTerminationAge: 1
-
-TrajectoryManagement:
-  useUniqueID: 0
-
-DataAssociator:
-  dataAssociatorType: 0
-  associationMatcherType: 1
-  checkClassMatch: 1
-  thresholdMahalanobis: 9.4877
-  minMatchingScore4Iou: 0.3
-  minMatchingScore4ReidSimilarity: 0.5
-  matchingScoreWeight4Iou: 0.5
-  matchingScoreWeight4ReidSimilarity: 0.5
-  tentativeDetectorConfidence: 0.5
-  minMatchingScore4TentativeIou: 0.3
-
-StateEstimator:
-  stateEstimatorType: 2
-  noiseWeightVar4Loc: 0.05
-  noiseWeightVar4Vel: 0.00625
-  useAspectRatio: 1
-
-ReID:
-  reidType: 1
-  batchSize: 100
-  workspaceSize: 1000
-  reidFeatureSize: {card.dimension}
-  reidHistorySize: 100
-  inferDims: [3, {card.height}, {card.width}]
-  networkMode: {mode}
-  inputOrder: 0
-  colorFormat: 0
-  offsets: [0.0, 0.0, 0.0]
-  netScaleFactor: 1.0
-  keepAspc: 0
-  addFeatureNormalization: 1
-  outputReidTensor: 1
-  onnxFile: {path}
-  modelEngineFile: {engine}
-"""
-
-_TRITON = """\
-{signature}
-# Send RGB crops, resized bilinearly to the size below. The vectors have unit length.
-backend: "onnxruntime"
-max_batch_size: {batch}
-input [ {{ name: "{input}", data_type: TYPE_UINT8, dims: [ {card.height}, {card.width}, 3 ] }} ]
-output [ {{ name: "{output}", data_type: TYPE_FP32, dims: [ {card.dimension} ] }} ]
-dynamic_batching {{ }}
-"""
 _TRITON_BATCH = 64
 _TRITON_ON_CPU = "instance_group [ { kind: KIND_CPU } ]\n"
-# Without the profile, TensorRT builds again whenever a batch is larger or smaller than any so far.
-_TRITON_ON_GPU = """\
-optimization {{ execution_accelerators {{ gpu_execution_accelerator [ {{
-  name: "tensorrt"
-  parameters {{ key: "precision_mode" value: "{precision}" }}
-  parameters {{ key: "trt_profile_min_shapes" value: "{input}:1x{crop}" }}
-  parameters {{ key: "trt_profile_opt_shapes" value: "{input}:{batch}x{crop}" }}
-  parameters {{ key: "trt_profile_max_shapes" value: "{input}:{batch}x{crop}" }}
-}} ] }} }}
-"""
 
 
 def for_deepstream(model: Path, full: Path, folder: Path) -> tuple[Path, ...]:
@@ -137,16 +35,12 @@ def for_deepstream(model: Path, full: Path, folder: Path) -> tuple[Path, ...]:
     # DeepStream reuses any engine that is named after the model, so a new graph needs a new name.
     files = [folder / f"{_plain(card.name)}-{zlib.crc32(each):08x}.onnx" for each in graphs]
     tracked = files[-1].resolve()  # the tracker does not look beside its configuration
-    nvinfer = _NVINFER.format(
-        signature=_signature(card),
-        card=card,
-        file=files[0].name,
-        typing="strongly-typed=1\n" if lowered else "",
-    )
+    typing = "strongly-typed=1\n" if lowered else ""
+    nvinfer = _filled("nvinfer.txt", card, file=files[0].name, typing=typing)
     engine = f"{tracked}_b100_gpu0_{'fp16' if lowered else 'fp32'}.engine"
-    tracker = _TRACKER.format(
-        signature=_signature(card),
-        card=card,
+    tracker = _filled(
+        "tracker.yml",
+        card,
         mode=int(lowered),
         path=json.dumps(str(tracked), ensure_ascii=False),
         engine=json.dumps(engine, ensure_ascii=False),
@@ -163,12 +57,14 @@ def for_triton(model: Path, repository: Path) -> tuple[Path, ...]:
     if file.exists() and not configuration.exists():
         raise InputError(f"{folder}: it holds another model; move it, or give another folder")
     values = {"input": INPUT_NAME, "batch": _TRITON_BATCH}
-    text = _TRITON.format(signature=_signature(card), card=card, output=OUTPUT_NAME, **values)
+    text = _filled("triton.pbtxt", card, output=OUTPUT_NAME, **values)
     if card.target == "cpu":
         text += _TRITON_ON_CPU
     else:
         crop = f"{card.height}x{card.width}x3"
-        text += _TRITON_ON_GPU.format(precision=card.precision.upper(), crop=crop, **values)
+        text += _filled(
+            "triton-gpu.pbtxt", card, precision=card.precision.upper(), crop=crop, **values
+        )
     graph = with_card(_safe_in_half(load_model(model)), inheriting(card, file))
     return _write({file: graph.SerializeToString()}, {configuration: text})
 
@@ -178,8 +74,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]+", "-", name)[:100].strip("-") or "reid"
 
 
-def _signature(card: ModelCard) -> str:
-    return f"{_SIGNATURE}, for {_plain(card.name)} with fingerprint {_plain(card.fingerprint)}."
+def _filled(template: str, card: ModelCard, **values: object) -> str:
+    text = (Path(__file__).parent / "templates" / template).read_text("utf-8")
+    signed = f"{_SIGNATURE}, for {_plain(card.name)} with fingerprint {_plain(card.fingerprint)}."
+    return text.format(signature=signed, card=card, **values)
 
 
 def _write(graphs: dict[Path, bytes], configurations: dict[Path, str]) -> tuple[Path, ...]:
@@ -188,8 +86,7 @@ def _write(graphs: dict[Path, bytes], configurations: dict[Path, str]) -> tuple[
             raise InputError(f"{path}: reidsdk did not write it; move it, or give another folder")
     files = graphs | {path: os.fsencode(text) for path, text in configurations.items()}
     for path, content in files.items():
-        with replacing(path, personal=False) as partial:
-            partial.write_bytes(content)
+        write_whole(path, content, personal=False)
     return tuple(files)
 
 

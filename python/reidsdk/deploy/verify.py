@@ -4,7 +4,6 @@ Each stage is given the reference's input rather than the last stage's output, s
 differs is itself at fault.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -24,12 +23,14 @@ from reidsdk.deploy.engine import build_engine
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import DeviceError, InputError, ModelError, NotInstalledError, ReidError
+from reidsdk.files import StrPath
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine, read_engine
 from reidsdk.models.named import MODELS, locate
 from reidsdk.models.onnx_file import read_card
-from reidsdk.ranking import END, Index, Mahalanobis
+from reidsdk.ranking import END, Index, Mahalanobis, Rerank
 
+Stage: TypeAlias = Literal["resize", "network", "boxes", "ranking"]
 Outcome: TypeAlias = tuple[bool, str]
 NotRun: TypeAlias = tuple[Literal["failed", "skipped"], str]
 
@@ -44,7 +45,7 @@ _FOR_THE_CPU: NotRun = "skipped", "this INT8 model was quantised for the CPU"
 class Check:
     """One stage on one back end or core. `detail` says what was measured, or why nothing was."""
 
-    stage: Literal["resize", "network", "boxes", "ranking"]
+    stage: Stage
     on: str
     status: Literal["ok", "differs", "failed", "skipped"]
     detail: str
@@ -56,10 +57,10 @@ class Check:
 
 
 def verify(
-    path: str | os.PathLike[str] | None = None,
-    folder: str | os.PathLike[str] | None = None,
+    path: StrPath | None = None,
+    folder: StrPath | None = None,
     *,
-    model: str | os.PathLike[str] | None = None,
+    model: StrPath | None = None,
     gpu: int | None = None,
     on_unreadable: OnUnreadable = None,
 ) -> Iterator[Check]:
@@ -117,7 +118,7 @@ def verify(
 
 
 def _check(
-    stage: Literal["resize", "network", "boxes", "ranking"],
+    stage: Stage,
     on: str,
     measure: Callable[[], Outcome],
     not_run: NotRun | None = None,
@@ -169,7 +170,7 @@ def _on_gpu(
     return found
 
 
-def _model_of(engine: Path, given: str | os.PathLike[str] | None) -> Path:
+def _model_of(engine: Path, given: StrPath | None) -> Path:
     """The model file that holds the engine's weights: at its precision, or FP32 for FP16."""
     header, _ = read_engine(engine)
     precisions = {header.card.precision, header.card.precision.replace("fp16", "fp32")}
@@ -248,7 +249,7 @@ def _ranking_on_cpu(vectors: NDArray[np.float32]) -> Outcome:
 
 def _ranking_on_gpu(vectors: NDArray[np.float32], card: ModelCard, device: str) -> Outcome:
     cpu, gpu = Index(vectors), Index(vectors, device=device)
-    ways: dict[str, END | Literal["auto"] | None] = {"cosine": None, "END": END(3, 8, 2)}
+    ways: dict[str, Rerank] = {"cosine": None, "END": END(3, 8, 2)}
     if card.mahalanobis is not None:
         ways["END with the metric"] = END(3, 8, 2, mahalanobis=Mahalanobis(card.mahalanobis))
     ways["auto"] = "auto"
@@ -263,7 +264,7 @@ def _ranking_on_gpu(vectors: NDArray[np.float32], card: ModelCard, device: str) 
 def _ranked_alike(
     index: Index,
     queries: NDArray[np.float32],
-    rerank: END | Literal["auto"] | None,
+    rerank: Rerank,
     distances: NDArray[np.floating],
     reference: str,
 ) -> Outcome:

@@ -15,9 +15,10 @@ from reidsdk.calibration.cards import inheriting
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
 from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
-from reidsdk.embedding.images import find_images, load_crops
+from reidsdk.embedding.images import load_crops
 from reidsdk.errors import InputError, ModelError
 from reidsdk.files import replacing
+from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME, METADATA_KEY, ModelCard
 from reidsdk.models.onnx_package import OPSET, load_model, onnx, opset_of, with_card
 from reidsdk.models.openvino import read_ir

@@ -1,25 +1,29 @@
 """The Embedder: it checks input once, and hands batches of crops to a back end."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from numbers import Integral
 from operator import length_hint
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from reidsdk import _core
+from reidsdk.chunks import chunks, slices
+from reidsdk.closeable import Closeable
 from reidsdk.devices import gpu_number
-from reidsdk.embedding.backends.protocol import Backend, FrameBackend, on_gpu
-from reidsdk.embedding.batches import Batch, Run, embed_batches
+from reidsdk.driver import on_gpu
+from reidsdk.embedding.backends.protocol import Backend, FrameBackend
+from reidsdk.embedding.batches import Run, embed_batches
 from reidsdk.embedding.boxes import BoxFormat, as_edges
 from reidsdk.embedding.images import Color, Picture, check_color, rgb_view
 from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
@@ -49,7 +53,7 @@ class FileVectors:
     unreadable: dict[Path, str]
 
 
-class Embedder:
+class Embedder(Closeable):
     """Turns pictures of people into unit vectors. Any number of threads may share one.
 
     `model` is an `.onnx` model, an `.engine` file, or a name: "starter" (the default), "market",
@@ -62,7 +66,7 @@ class Embedder:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] | None = None,
+        model: StrPath | None = None,
         device: str | None = None,
         backend: BackendName | None = None,
         threads: int | None = None,
@@ -75,8 +79,8 @@ class Embedder:
         self.backend, gpu = _choose(self.path, device, backend)
         self.device = "cpu" if gpu is None else f"cuda:{gpu}"
         self.threads = None if threads is None else int(threads)
-        self._cores = self.threads or _usable_cores()
-        self._backend: Backend | None = _open(self.path, self.backend, gpu, self._cores)
+        self.cores = self.threads or _usable_cores()
+        self._backend: Backend | None = _open(self.path, self.backend, gpu, self.cores)
         self.card = self._backend.card
         self._absolute = self.path.absolute()
 
@@ -103,7 +107,8 @@ class Embedder:
         backend, pictures = self._running(), _pictures(images)
         total, done = length_hint(pictures), 0
         vectors = np.empty((total, self.card.dimension), np.float32)
-        with closing(self._batches(backend, pictures, total, color)) as batches:
+        batches = embed_batches(backend, self._run, pictures, total, color, self.cores)
+        with closing(batches):
             for batch in batches:
                 if batch.errors:
                     raise batch.errors[min(batch.errors)]
@@ -117,7 +122,7 @@ class Embedder:
         return vectors
 
     def embed_files(
-        self, paths: Iterable[str | os.PathLike[str]], progress: Progress | None = None
+        self, paths: Iterable[StrPath], progress: Progress | None = None
     ) -> Iterator[FileVectors]:
         """Yields the vectors of any number of files, a batch at a time, in bounded memory.
 
@@ -126,7 +131,8 @@ class Embedder:
         """
         backend, pictures = self._running(), _pictures(paths)
         total, done = length_hint(pictures), 0
-        with closing(self._batches(backend, map(_path, pictures), total, None)) as batches:
+        batches = embed_batches(backend, self._run, map(_path, pictures), total, None, self.cores)
+        with closing(batches):
             for batch in batches:
                 named = {number: Path(os.fsdecode(file)) for number, file in batch.files.items()}
                 unreadable = {named.pop(n): str(error) for n, error in batch.errors.items()}
@@ -155,8 +161,7 @@ class Embedder:
         check_color(color)
         crops = crops[..., ::-1] if color == "bgr" else crops
         vectors = np.empty((len(crops), self.card.dimension), np.float32)
-        for start in range(0, len(crops), backend.batch_size):
-            rows = slice(start, min(start + backend.batch_size, len(crops)))
+        for rows in slices(len(crops), backend.batch_size):
             vectors[rows] = self._run(backend.run, np.ascontiguousarray(crops[rows]))
             if progress:
                 progress(rows.stop, len(crops))
@@ -204,32 +209,19 @@ class Embedder:
             return BoxVectors(vectors, valid)
         vectors = np.zeros((len(edges), self.card.dimension), np.float32)
         valid = _core.valid_boxes(edges, *frame.shape[:2])
-        rows = valid.nonzero()[0]
-        for start in range(0, len(rows), _MAX_BOXES):
-            part = rows[start : start + _MAX_BOXES]
+        for part in chunks(valid.nonzero()[0], _MAX_BOXES):
             with native_call():
                 crops, _ = _core.crop_boxes(
-                    frame, edges[part], self.card.height, self.card.width, self._cores
+                    frame, edges[part], self.card.height, self.card.width, self.cores
                 )
             vectors[part] = self._run(backend.run, crops)
         return BoxVectors(vectors, valid)
-
-    @property
-    def cores(self) -> int:
-        """How many threads it uses: `threads`, or else every usable core."""
-        return self._cores
 
     def close(self) -> None:
         """Frees the model now, rather than when the Embedder is collected."""
         backend, self._backend = self._backend, None
         if backend is not None:
             backend.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file."""
@@ -250,11 +242,6 @@ class Embedder:
         if (backend := self._backend) is None:
             raise InputError(f"the Embedder of {self.path} is closed; open another")
         return backend
-
-    def _batches(
-        self, backend: Backend, pictures: Iterable[Picture], total: int, color: Color | None
-    ) -> Generator[Batch, None, None]:
-        return embed_batches(backend, self._run, pictures, total, color, self._cores)
 
     def _run(self, run: Run, crops: NDArray[np.uint8]) -> NDArray[np.float32]:
         if not len(crops):
@@ -333,7 +320,7 @@ def _pictures(images: Any) -> Iterable[Picture]:
     return [images] if single else images
 
 
-def _path(path: object) -> str | os.PathLike[str]:
+def _path(path: object) -> StrPath:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"embed_files takes paths, not {type(path).__name__}; use `embed`")
     return path

@@ -11,11 +11,11 @@ from PIL import Image
 from reidsdk import _core
 from reidsdk.embedding.decoding import check_size, decode
 from reidsdk.errors import ImageError, InputError
-from reidsdk.folders import find_images as find_images
+from reidsdk.files import StrPath
 from reidsdk.threads import native_call
 
 Color: TypeAlias = Literal["rgb", "bgr"]
-Encoded: TypeAlias = str | os.PathLike[str] | bytes
+Encoded: TypeAlias = StrPath | bytes
 """A picture file: its path, or its contents."""
 Picture: TypeAlias = Encoded | bytearray | IO[bytes] | Image.Image | NDArray[Any]
 

@@ -1,13 +1,13 @@
 """The card of any file that an Embedder opens: an ONNX model or an engine."""
 
-import os
 from dataclasses import replace
 
+from reidsdk.files import StrPath
 from reidsdk.models import engine_file, onnx_file
 from reidsdk.models.card import ModelCard
 
 
-def read_card(path: str | os.PathLike[str], *, check: bool = True) -> ModelCard:
+def read_card(path: StrPath, *, check: bool = True) -> ModelCard:
     """Reads a model's or an engine's card, without loading it into a runtime.
 
     `check=False` accepts an ONNX model whose graph was edited after its card was written.
@@ -18,7 +18,7 @@ def read_card(path: str | os.PathLike[str], *, check: bool = True) -> ModelCard:
     return onnx_file.read_card(path, check=check)
 
 
-def write_card(path: str | os.PathLike[str], card: ModelCard) -> None:
+def write_card(path: StrPath, card: ModelCard) -> None:
     """Puts `card` in a model or an engine, in place of the one that it has."""
     if engine_file.is_engine(path):
         header, plan = engine_file.read_engine(path)

@@ -8,8 +8,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,19 +18,13 @@ from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder, FileVectors
 from reidsdk.errors import ImageError, InputError
-from reidsdk.files import replacing
+from reidsdk.files import Paths, StrPath, as_paths, check_suffix, replacing
 from reidsdk.folders import find_images
-from reidsdk.formats import check_version
+from reidsdk.formats import check_version, parsing
 from reidsdk.models.card import ModelCard
 from reidsdk.progress import Progress
 
 FORMAT_VERSION = 1
-
-
-def check_vectors_path(path: str | os.PathLike[str]) -> None:
-    """Raises unless `path` can name a file of vectors."""
-    if Path(path).suffix.lower() != ".npz":
-        raise InputError(f"{path}: the name of a file of vectors must end in .npz")
 
 
 class Saved(NamedTuple):
@@ -43,8 +36,8 @@ class Saved(NamedTuple):
 
 def embed_to_file(
     embedder: Embedder,
-    pictures: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
-    output: str | os.PathLike[str],
+    pictures: Paths,
+    output: StrPath,
     *,
     progress: Progress | None = None,
 ) -> Saved:
@@ -53,7 +46,7 @@ def embed_to_file(
     Raises `InputError`, and leaves `output` as it was, if a folder is empty or nothing is readable.
     """
     paths: dict[Path, None] = {}
-    for each in map(Path, [pictures] if isinstance(pictures, str | os.PathLike) else pictures):
+    for each in as_paths(pictures, "pictures"):
         if not (found := find_images(each) if each.is_dir() else [each]):
             raise ImageError(f"{each}: holds no pictures")
         paths |= dict.fromkeys(found)
@@ -61,11 +54,9 @@ def embed_to_file(
     return Saved(len(paths) - len(unreadable), unreadable)
 
 
-def save_vectors(
-    path: str | os.PathLike[str], card: ModelCard, batches: Iterable[FileVectors]
-) -> dict[Path, str]:
+def save_vectors(path: StrPath, card: ModelCard, batches: Iterable[FileVectors]) -> dict[Path, str]:
     """Writes batches as they come, in little memory. Returns the files that were unreadable."""
-    check_vectors_path(path)
+    check_suffix(path, "a file of vectors", ".npz")
     paths: list[str] = []
     stamps: list[tuple[int, int]] = []
     unreadable: dict[Path, str] = {}
@@ -97,68 +88,45 @@ def save_vectors(
     return unreadable
 
 
-def load_vectors(path: str | os.PathLike[str], card: ModelCard) -> FileVectors:
+def load_vectors(path: StrPath, card: ModelCard) -> FileVectors:
     """Reads what `save_vectors` wrote, unless a model other than `card`'s made it."""
     paths, _, vectors = _load(path, card)
     return FileVectors([Path(each) for each in paths], vectors, {})
 
 
-def embed_paths(
-    embedder: Embedder,
-    paths: Sequence[Path],
-    *,
-    saved: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
-) -> FileVectors:
-    """The vectors of the readable `paths`, each once and in their order.
-
-    Those in the file `saved` are taken from it, if their pictures have not changed since.
-    """
-    rows = {path: row for row, path in enumerate(dict.fromkeys(paths))}
-    vectors = np.empty((len(rows), embedder.card.dimension), np.float32)
-    wanted = dict(rows)
-    if saved is not None:
-        keys, stamps, kept = _load(saved, embedder.card)
-        places = {key: place for place, key in enumerate(keys)}
-        for path in rows:
-            place = places.get(_key(path))
-            if place is not None and tuple(stamps[place]) == _stamp(path):
-                vectors[wanted.pop(path)] = kept[place]
-
-    unreadable: dict[Path, str] = {}
-    for batch in embedder.embed_files(list(wanted), progress):
-        vectors[[rows[path] for path in batch.paths]] = batch.vectors
-        unreadable |= batch.unreadable
-    if unreadable:
-        vectors = np.delete(vectors, [rows[path] for path in unreadable], axis=0)
-    return FileVectors([path for path in rows if path not in unreadable], vectors, unreadable)
+def load_unchanged(
+    path: StrPath, card: ModelCard, pictures: Iterable[Path]
+) -> Iterator[tuple[Path, NDArray[np.float32]]]:
+    """The saved vector of each of `pictures` that has one, and has not changed since."""
+    keys, stamps, vectors = _load(path, card)
+    rows = {key: row for row, key in enumerate(keys)}
+    for picture in pictures:
+        row = rows.get(_key(picture))
+        if row is not None and tuple(stamps[row]) == _stamp(picture):
+            yield picture, vectors[row]
 
 
-def maker_of(path: str | os.PathLike[str]) -> ModelCard:
+def maker_of(path: StrPath) -> ModelCard:
     """The card of the model that made a file of vectors."""
     with _arrays(path) as arrays:
         return ModelCard.from_json(arrays["card"].item(), path)
 
 
 @contextmanager
-def _arrays(path: str | os.PathLike[str]) -> Iterator[Any]:
+def _arrays(path: StrPath) -> Iterator[Any]:
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file of vectors")
-    try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            check_version(path, int(arrays["format_version"]), FORMAT_VERSION, InputError)
-            yield arrays
-    except InputError:
-        raise
-    except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path}: damaged, or not written by `reidsdk embed` ({error}); embed again"
-        ) from error
+    damaged = f"{path}: damaged, or not written by `reidsdk embed`; embed again"
+    with (
+        parsing(InputError, damaged, zipfile.BadZipFile),
+        Path(path).open("rb") as file,
+        np.lib.npyio.NpzFile(file) as arrays,
+    ):
+        check_version(path, int(arrays["format_version"]), FORMAT_VERSION, InputError)
+        yield arrays
 
 
-def _load(
-    path: str | os.PathLike[str], card: ModelCard
-) -> tuple[list[str], list[list[int]], NDArray[np.float32]]:
+def _load(path: StrPath, card: ModelCard) -> tuple[list[str], list[list[int]], NDArray[np.float32]]:
     maker = maker_of(path)
     if (maker.fingerprint, maker.precision) != (card.fingerprint, card.precision):
         theirs, ours = (f"{c.name} ({c.precision}, {c.fingerprint[:12]})" for c in (maker, card))

@@ -1,6 +1,5 @@
 """Scoring a model on a data set, from its files to its report."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,14 +8,15 @@ from typing import Any
 from reidsdk.calibration.thresholds import MIN_PEOPLE
 from reidsdk.calibration.trained import without_trained
 from reidsdk.datasets import Dataset, hold_out, read_dataset
+from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.placement import core_device
-from reidsdk.embedding.vectors import check_vectors_path, save_vectors
+from reidsdk.embedding.vectors import save_vectors
 from reidsdk.errors import DatasetError
 from reidsdk.evaluation.metrics import Protocol
-from reidsdk.evaluation.page import Run, check_report_path, write_report
+from reidsdk.evaluation.page import Run, write_report
 from reidsdk.evaluation.scoring import Trial, too_few_people
 from reidsdk.evaluation.vectors import embed_test_split
+from reidsdk.files import StrPath, check_suffix
 from reidsdk.models.card import ModelCard
 from reidsdk.progress import Progress
 from reidsdk.ranking import Rerank
@@ -58,15 +58,15 @@ class ModelScores:
 
 
 def score_model(
-    data: Dataset | str | os.PathLike[str],
+    data: Dataset | StrPath,
     embedder: Embedder,
     rerankers: Mapping[str, Rerank] | None = None,
     *,
     protocol: Protocol = "standard",
     distractors: bool = True,
     seed: int = 0,
-    vectors: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
+    vectors: StrPath | None = None,
+    report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> ModelScores:
     """Scores a model on the people of a data set whom it was not trained on.
@@ -82,10 +82,8 @@ def score_model(
     Raises:
         DatasetError: Under nine people can be scored, once the training people are left out.
     """
-    if report:
-        check_report_path(report)
-    if vectors:
-        check_vectors_path(vectors)
+    check_suffix(report, "a report", ".html", ".htm")
+    check_suffix(vectors, "a file of vectors", ".npz")
     dataset = data if isinstance(data, Dataset) else read_dataset(data, seed=seed)
     dataset, trained = without_trained(embedder.card, dataset, progress)
     dataset = _test_split(dataset, distractors, seed)

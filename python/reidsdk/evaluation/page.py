@@ -1,24 +1,19 @@
 """The evaluation report: one HTML page that needs no other file, no script and no network."""
 
-import base64
-import io
 import math
-import os
 from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
-from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
 from reidsdk.datasets import Crop
-from reidsdk.errors import InputError
 from reidsdk.evaluation.metrics import Report
 from reidsdk.evaluation.scoring import MAX_CAMERAS, Failure, PairScore, Trial
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, check_suffix, write_whole
 from reidsdk.models.card import ModelCard
 from reidsdk.ranking import Rerank
-from reidsdk.reports.sheet import thumbnail
+from reidsdk.reports.sheet import data_address, thumbnail
 
 _COLOURS = ("#475467", "#2f5bd3", "#d9730d", "#12805c", "#9b3fc4", "#c4306b")
 _RANKS = 20
@@ -37,14 +32,8 @@ class Run(NamedTuple):
         return ranks | {"mAP": self.report.mean_ap, "mINP": self.report.mean_inp}
 
 
-def check_report_path(path: str | os.PathLike[str]) -> None:
-    """Raises unless `path` can name a report."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{path}: a report's name must end in .html")
-
-
 def write_report(
-    path: str | os.PathLike[str],
+    path: StrPath,
     trial: Trial,
     runs: Sequence[Run],
     card: ModelCard,
@@ -54,7 +43,7 @@ def write_report(
 
     `trained` is how many people were left out because the model was trained on them.
     """
-    check_report_path(path)
+    check_suffix(path, "a report", ".html", ".htm")
     data, last = trial.dataset, runs[-1]
     template = Template(files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.substitute(
@@ -72,8 +61,7 @@ def write_report(
         worst="".join(map(_failure, trial.worst(last.report, last.rerank)))
         or "<p>Every query ranks all of its person's pictures first.</p>",
     )
-    with replacing(path) as partial:
-        partial.write_text(page, "utf-8", errors="replace")
+    write_whole(path, page.encode(errors="replace"))
 
 
 def _colour(number: int) -> str:
@@ -166,12 +154,10 @@ def _failure(failure: Failure) -> str:
 
 
 def _figure(crop: Crop, heading: str, kind: str) -> str:
-    jpeg = io.BytesIO()
-    thumbnail(crop.path, 80, 168).save(jpeg, "JPEG", quality=85)
     name = escape(crop.path.name)
     camera = f"<br>camera {escape(crop.camera)}" if crop.camera else ""
     return (
         f'<figure class="{kind}"><b>{heading}</b><img alt="{name}" title="{name}" '
-        f'src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
+        f'src="{data_address(thumbnail(crop.path, 80, 168), 85)}">'
         f"<figcaption>{escape(crop.person)}{camera}</figcaption></figure>"
     )

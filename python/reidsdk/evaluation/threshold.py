@@ -1,6 +1,5 @@
 """Fitting a model's threshold on a data set, from its files to the model's card."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +14,11 @@ from reidsdk.calibration.thresholds import (
 )
 from reidsdk.calibration.trained import without_trained
 from reidsdk.datasets import Dataset, read_dataset
+from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.placement import core_device
-from reidsdk.embedding.vectors import embed_paths
-from reidsdk.errors import DatasetError, InputError
+from reidsdk.errors import DatasetError
+from reidsdk.evaluation.vectors import embed_paths
+from reidsdk.files import StrPath, check_suffix
 from reidsdk.models.card import Threshold
 from reidsdk.progress import Progress
 from reidsdk.reports.plot import plot_scores
@@ -40,15 +40,15 @@ class FittedThreshold:
 
 
 def fit_threshold(
-    data: Dataset | str | os.PathLike[str],
+    data: Dataset | StrPath,
     embedder: Embedder,
     *,
     gallery_size: int = 1000,
     false_match_rate: float = 0.01,
     pooled: bool = False,
-    output: str | os.PathLike[str] | None = None,
-    plot: str | os.PathLike[str] | None = None,
-    vectors: str | os.PathLike[str] | None = None,
+    output: StrPath | None = None,
+    plot: StrPath | None = None,
+    vectors: StrPath | None = None,
     progress: Progress | None = None,
 ) -> FittedThreshold:
     """Fits the cosine that means "same person" on labelled crops, and stores it in the model.
@@ -69,8 +69,7 @@ def fit_threshold(
     """
     check_rate(false_match_rate)
     check_size(gallery_size)
-    if plot and Path(plot).suffix.lower() != ".png":
-        raise InputError(f"--plot is {plot}; the plot is a PNG, so give a name that ends in .png")
+    check_suffix(plot, "a plot", ".png")
     target = destination(embedder.path, output)
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
     dataset, trained = without_trained(embedder.card, dataset, progress)

@@ -4,8 +4,6 @@ Parquet readers pass over names that start with "_" or ".", so the folder opens 
 """
 
 import json
-import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -17,15 +15,14 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from reidsdk.errors import DatasetError
-from reidsdk.files import replacing
-from reidsdk.formats import check_version
+from reidsdk.files import StrPath, replacing
+from reidsdk.formats import check_version, parsing
 
 FORMAT_VERSION = 1
 HEADER = "_archive.json"
 LABELS = pa.schema(
     [("key", pa.string()), ("path", pa.string()), ("camera", pa.string()), ("time", pa.float64())]
 )
-FIRST_DATE = 788_918_400  # 1995, in Unix seconds.
 _UNREADABLE = b"reidsdk.unreadable"
 
 
@@ -44,18 +41,13 @@ class Archive:
     unreadable: dict[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Archive":
+    def open(cls, folder: StrPath) -> "Archive":
         """Reads a folder's header. Raises `DatasetError` if it is missing, damaged or too new."""
-        try:
+        damaged = f"{folder}: not a folder that embed_archive wrote, or a damaged one"
+        with parsing(DatasetError, damaged, OSError):
             values = json.loads((Path(folder) / HEADER).read_bytes())
             check_version(folder, values.pop("format_version"), FORMAT_VERSION, DatasetError)
             return cls(Path(folder), **values)
-        except DatasetError:
-            raise
-        except (OSError, AttributeError, KeyError, TypeError, ValueError) as error:
-            raise DatasetError(
-                f"{folder}: not a folder that embed_archive wrote, or a damaged one ({error})"
-            ) from error
 
     def save(self) -> None:
         """Writes the header."""
@@ -77,11 +69,6 @@ class Archive:
                 ) from error
             values = table["vector"].combine_chunks().flatten().to_numpy()
             yield table.select(LABELS.names), values.reshape(-1, self.dimension)
-
-
-def is_moment(seconds: float) -> bool:
-    """An age, 20260501, 202605011430 and a spreadsheet's day 46143 are not Unix seconds."""
-    return FIRST_DATE <= seconds <= time.time() + 366 * 86400
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 from reidsdk.people.census import Census, Move, Person, Visit
 from reidsdk.people.grouping import Grouping, group
-from reidsdk.people.identities import Correction, Decision, Identities, Merge
+from reidsdk.people.identities import Identities
+from reidsdk.people.live.roster import Correction, Merge
+from reidsdk.people.live.tracks import Decision
 from reidsdk.people.sources import count_people
 
 __all__ = [

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from math import inf
 from numbers import Integral, Real
-from typing import Self
 
 from numpy.typing import ArrayLike
 
 from reidsdk.calibration.sightings import unit_rows
+from reidsdk.closeable import Closeable
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery
 from reidsdk.labels import Name, Time, as_distinct_names, as_name, as_seconds
@@ -20,13 +20,11 @@ from reidsdk.people.live.roster import Correction, Merge, Roster
 from reidsdk.people.live.tracks import Camera, Decision, Track
 from reidsdk.ranking.arrays import as_integer, as_storable
 
-__all__ = ["Correction", "Decision", "Identities", "Merge"]
-
 _STORE_EVERY = 2.0
 _MARGIN = 0.05
 
 
-class Identities:
+class Identities(Closeable):
     """Joins trackers' short-lived tracks into identities, which it keeps in a gallery of its own.
 
     A track's vectors are pooled, and compared with the identities so far. It is *matched* if one
@@ -186,12 +184,6 @@ class Identities:
             self._roster.review()
             self._roster.save()
         self._closed = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery, embedder_for
 from reidsdk.gallery.indexing import Naming

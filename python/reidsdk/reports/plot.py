@@ -1,12 +1,10 @@
 """A picture of the two score distributions, with the threshold between them."""
 
-import os
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from reidsdk.calibration.thresholds import Scores
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.models.card import Threshold
 
 _WIDTH, _HEIGHT = 1200, 680
@@ -16,7 +14,7 @@ _INK, _RULE = (30, 30, 30), (225, 225, 225)
 _STRANGERS, _KNOWN = (213, 94, 0, 160), (0, 114, 178, 160)
 
 
-def plot_scores(path: str | os.PathLike[str], scores: Scores, threshold: Threshold | None) -> None:
+def plot_scores(path: StrPath, scores: Scores, threshold: Threshold | None) -> None:
     """Writes a PNG of each search's best cosine, for strangers and for known people."""
     cosines = np.linspace(-1, 1, len(scores.known), endpoint=False)
     low = float(cosines[np.searchsorted(np.cumsum(scores.strangers + scores.known), 1e-3)])

@@ -1,6 +1,7 @@
 """The contact sheet: each query beside its matches, in one picture."""
 
-import os
+import base64
+import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,11 +14,10 @@ from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import ImageError, InputError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, check_suffix, replacing
 
 MAX_QUERIES = 40
 MAX_MATCHES = 15
-SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 _SOFTWARE = "reidsdk contact sheet"
 
 _WIDTH, _HEIGHT = 108, 232  # One picture; the layout's other lengths follow, in pixels.
@@ -47,10 +47,9 @@ class Tile:
 Row = tuple[Tile, Sequence[Tile]]
 
 
-def check_sheet_path(path: str | os.PathLike[str]) -> None:
+def check_sheet_path(path: StrPath) -> None:
     """Raises unless `path` is a picture's name that is free, or holds an earlier sheet."""
-    if Path(path).suffix.lower() not in SUFFIXES:
-        raise InputError(f"{path}: a contact sheet's name must end in {', '.join(SUFFIXES)}")
+    check_suffix(path, "a contact sheet", ".png", ".jpg", ".jpeg", ".webp")
     # A sheet is asked for beside other pictures' names, so a slip could overwrite one of them.
     if Path(path).exists():
         with suppress(OSError), Image.open(path, formats=["PNG", "JPEG", "WEBP"]) as earlier:
@@ -60,7 +59,7 @@ def check_sheet_path(path: str | os.PathLike[str]) -> None:
 
 
 def write_sheet(
-    path: str | os.PathLike[str],
+    path: StrPath,
     rows: Sequence[Row],
     *,
     title: str = "Search results",
@@ -114,12 +113,18 @@ def thumbnail(source: Path | NDArray[np.uint8], width: int, height: int) -> Imag
     except ImageError:
         blank = Image.new("RGB", (width, height), _EDGE)
         centre = (width // 2, height // 2)
-        ImageDraw.Draw(blank).text(centre, "no picture", _FAINT, _font(width // 8), anchor="mm")
+        ImageDraw.Draw(blank).text(centre, "no picture", _FAINT, font(width // 8), anchor="mm")
         return blank
     # Person crops differ a little in shape, and look best filling the frame.
     if 0.7 < (picture.width / picture.height) / (width / height) < 1.4:
         return picture.resize((width, height), Image.Resampling.BICUBIC)
     return ImageOps.pad(picture, (width, height), color=_EDGE)
+
+
+def data_address(picture: Image.Image, quality: int) -> str:
+    """The picture as a JPEG inside its own address, for a page that needs no other file."""
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def _draw_card(
@@ -152,9 +157,9 @@ def _draw_tile(
     source = tile.path if tile.pixels is None else tile.pixels
     page.paste(thumbnail(source, _WIDTH, _HEIGHT), (left, top + _SCORE))
     middle = top + _SCORE // 2
-    draw.text((left + 8, middle), label, _CARD, _font(16), anchor="lm")
+    draw.text((left + 8, middle), label, _CARD, font(16), anchor="lm")
     if tile.similarity is not None:
-        draw.text((right - 7, middle), f"{tile.similarity:.3f}", _CARD, _font(16), anchor="rm")
+        draw.text((right - 7, middle), f"{tile.similarity:.3f}", _CARD, font(16), anchor="rm")
     if tile.correct is False:
         x, y = left + 42, middle
         draw.line((x - 4, y - 4, x + 4, y + 4), _CARD, 2)
@@ -169,12 +174,12 @@ def _write(
     """One line of text, which loses its middle if it is wider than `room`."""
     line = "".join(letter if letter.isprintable() else "?" for letter in text)
     fitted, keep = line, min(len(line) // 2, room // size * 2)
-    while keep > 1 and _font(size).getlength(fitted) > room:
+    while keep > 1 and font(size).getlength(fitted) > room:
         keep -= 1
         fitted = f"{line[:keep]}...{line[-keep:]}"
-    draw.text(corner, fitted, ink, _font(size))
+    draw.text(corner, fitted, ink, font(size))
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)

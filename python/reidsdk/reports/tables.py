@@ -1,13 +1,10 @@
 """Rows of results as CSV, with text that stays text in a spreadsheet or a terminal."""
 
 import csv
-import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
-from reidsdk.errors import InputError
-from reidsdk.files import is_stream, replacing
+from reidsdk.files import StrPath, check_suffix, is_stream, replacing
 
 # What a spreadsheet would run as a formula, or change into a number or a date: =A1, 007, 1e5, 3-4.
 _NOT_LEFT_ALONE = re.compile(
@@ -15,13 +12,13 @@ _NOT_LEFT_ALONE = re.compile(
 )
 
 
-def check_csv_path(path: str | os.PathLike[str]) -> None:
-    """Raises unless `path` names a CSV file or a stream. A slip could overwrite an input."""
-    if Path(path).suffix.lower() != ".csv" and not is_stream(path):
-        raise InputError(f"{path}: give the name of the table to write, ending in .csv")
+def check_csv_path(path: StrPath | None) -> None:
+    """Raises unless `path` names a CSV file or a stream."""
+    if path is not None and not is_stream(path):
+        check_suffix(path, "a table", ".csv")
 
 
-def write_csv(path: str | os.PathLike[str], rows: Iterable[Iterable[object]]) -> None:
+def write_csv(path: StrPath, rows: Iterable[Iterable[object]]) -> None:
     """Text that a spreadsheet would take for anything else gets an apostrophe before it."""
     # Without the byte-order mark, Excel would not read the file as UTF-8.
     with replacing(path) as partial, partial.open("w", encoding="utf-8-sig", newline="") as file:

@@ -1,10 +1,10 @@
 """A search of the sample pictures, whose right answers are known."""
 
-import os
 from dataclasses import dataclass, replace
 
 from reidsdk.datasets import SAMPLES
 from reidsdk.embedding import Embedder
+from reidsdk.files import StrPath
 from reidsdk.reports.sheet import Row, write_sheet
 from reidsdk.search.finding import find
 
@@ -19,7 +19,7 @@ class Demo:
     verdict: str
 
 
-def demo(embedder: Embedder, sheet: str | os.PathLike[str]) -> Demo:
+def demo(embedder: Embedder, sheet: StrPath) -> Demo:
     """Finds ten people among the sample pictures, and draws the result in `sheet`.
 
     Raises `InputError` if `sheet` is not a picture's name, or is another picture's.

@@ -1,15 +1,15 @@
 """`find`: from query pictures to their matches, and to the files that show them."""
 
-import os
 from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 from reidsdk.calibration.thresholds import threshold_for
+from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
-from reidsdk.embedding.placement import core_device
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath, as_paths
 from reidsdk.gallery import Gallery
 from reidsdk.gallery.search import GroupBy
 from reidsdk.gallery.video_indexing import find_places, video_keys
@@ -21,7 +21,7 @@ from reidsdk.reports.sheet import check_sheet_path, write_sheet
 from reidsdk.reports.tables import check_csv_path, write_csv
 from reidsdk.search.results import Findings, Match, Result
 from reidsdk.search.scenes import Choice, gather_queries
-from reidsdk.search.sources import Paths, Pool, as_paths, check_places, gather, open_embedder
+from reidsdk.search.sources import Paths, Pool, check_places, gather, open_embedder
 from reidsdk.video.detection import Detect
 
 
@@ -40,8 +40,8 @@ def find(
     between: Between | None = None,
     group_by: GroupBy | None = None,
     query_camera: str | None = None,
-    sheet: str | os.PathLike[str] | None = None,
-    csv: str | os.PathLike[str] | None = None,
+    sheet: StrPath | None = None,
+    csv: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Findings:
     """Ranks crops by how much they look like the person in each query.
@@ -76,6 +76,8 @@ def find(
         GalleryError: The gallery file cannot be opened, or is another model's.
     """
     asking, places = as_paths(queries, "queries"), as_paths(among, "among")
+    if not asking:
+        raise InputError("queries is empty; name the query, as in find('query.jpg', FOLDER)")
     gallery_file = check_places(places)
     if not gallery_file and (cameras, between, group_by, query_camera) != (None,) * 4:
         raise InputError(
@@ -85,8 +87,7 @@ def find(
     if threshold is not None and false_match_rate is not None:
         raise InputError("give a threshold or a false-match rate, not both")
     given = None if threshold is None else as_cosine(threshold)
-    if csv:
-        check_csv_path(csv)
+    check_csv_path(csv)
     if sheet:
         check_sheet_path(sheet)
     skip = Path(sheet) if sheet else None  # An earlier run's sheet may lie among the pictures.

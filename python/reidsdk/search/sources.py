@@ -1,25 +1,22 @@
 """From the paths that a search is given to sightings and their vectors."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder, FileVectors
-from reidsdk.embedding.vectors import embed_paths, load_vectors, maker_of
+from reidsdk.embedding.vectors import load_vectors, maker_of
 from reidsdk.errors import ImageError, InputError
+from reidsdk.files import Paths, StrPath, as_paths
 from reidsdk.folders import IMAGE_SUFFIXES, find_images
 from reidsdk.gallery.model import embedder_for
 from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
 from reidsdk.search.results import Sighting
 from reidsdk.video.decoding import is_video
-
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +26,6 @@ class Pool:
     sightings: list[Sighting]
     vectors: NDArray[np.float32]
     unreadable: dict[Path, str]
-
-
-def as_paths(paths: Paths, what: str) -> list[Path]:
-    """One path or several, each once."""
-    given = [paths] if isinstance(paths, str | bytes) or not isinstance(paths, Iterable) else paths
-    found = []
-    for path in given:
-        if not isinstance(path, str | os.PathLike):
-            raise InputError(f"{what} must be paths, not {type(path).__name__}")
-        found.append(Path(path))
-    if not found:
-        raise InputError("name the query, then what to search, as in: search query.jpg FOLDER")
-    return list(dict.fromkeys(found))
 
 
 def is_picture(path: Path) -> bool:
@@ -78,6 +62,8 @@ def _is_moment(path: Path) -> bool:
 
 def check_places(among: Sequence[Path]) -> Path | None:
     """Raises unless `among` can be searched together. Returns the gallery file, if it is one."""
+    if not among:
+        raise InputError("name the query, then what to search, as in: search query.jpg FOLDER")
     for path in among:
         if not (path.is_dir() or path.is_file()):
             raise InputError(f"{path}: no such folder or file")
@@ -95,7 +81,7 @@ def check_places(among: Sequence[Path]) -> Path | None:
 
 def open_embedder(
     among: Paths,
-    model: str | os.PathLike[str] | None = None,
+    model: StrPath | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Embedder:
@@ -126,7 +112,7 @@ def gather(
     parts: list[FileVectors] = []
     cameras: dict[Path, str | None] = {}
     pictures: list[Path] = []
-    empty: dict[Path, str] = {}
+    unreadable: dict[Path, str] = {}
     for source in sources:
         if is_saved_vectors(source):
             parts.append(load_vectors(source, embedder.card))
@@ -136,12 +122,12 @@ def gather(
             paths = [path for path in listed if not is_sheet(path, skip)]
             pictures += paths
         if not paths:
-            empty[source] = f"{source}: holds no pictures"
+            unreadable[source] = f"{source}: holds no pictures"
         if as_cameras:
             cameras |= dict.fromkeys(paths, str(source))
-    parts.append(embed_paths(embedder, pictures, progress=progress))
-
-    unreadable = empty | parts[-1].unreadable
+    for part in embedder.embed_files(list(dict.fromkeys(pictures)), progress):
+        parts.append(part)
+        unreadable |= part.unreadable
     paths = [path for part in parts for path in part.paths]
     if not paths:
         raise ImageError(next(iter(unreadable.values())))

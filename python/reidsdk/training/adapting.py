@@ -20,9 +20,9 @@ from torch.nn import functional
 from reidsdk.calibration.site import Site
 from reidsdk.datasets import Crop, Dataset, hold_out
 from reidsdk.embedding import Embedder, find_images
-from reidsdk.embedding.vectors import embed_paths
 from reidsdk.errors import DatasetError
 from reidsdk.evaluation.scoring import too_few_people
+from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.gallery.entries import Entry
 from reidsdk.gallery.indexing import Naming
 from reidsdk.models.named import is_name

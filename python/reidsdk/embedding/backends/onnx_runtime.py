@@ -10,7 +10,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import ModelError, ReidError
+from reidsdk.errors import ModelError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.models.onnx_file import read_card
 from reidsdk.threads import map_ahead, native_call
@@ -19,14 +19,7 @@ from reidsdk.threads import map_ahead, native_call
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
-__all__ = [
-    "OnnxRuntimeBackend",
-    "SessionBackend",
-    "one_line",
-    "onnxruntime",
-    "open_session",
-    "session_options",
-]
+__all__ = ["onnxruntime"]
 
 _FATAL_ONLY = 4  # failures arrive as exceptions, so the runtime need not print them too
 
@@ -46,13 +39,18 @@ def one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-def open_session(path: Path, options: Any) -> Any:
-    """A session that runs the graph in `path` on the CPU."""
+def cpu_session(graph: Path | bytes, options: Any = None) -> Any:
+    """A session that runs a graph on the CPU. It raises the runtime's own errors."""
+    with native_call():
+        return onnxruntime.InferenceSession(
+            graph, options or session_options(None), ["CPUExecutionProvider"], enable_fallback=False
+        )
+
+
+def open_session(path: Path, options: Any = None) -> Any:
+    """As `cpu_session`, for a user's file: it raises `ModelError`."""
     try:
-        with native_call():
-            return onnxruntime.InferenceSession(
-                path, options, ["CPUExecutionProvider"], enable_fallback=False
-            )
+        return cpu_session(path, options)
     except Exception as error:
         raise ModelError(f"{path}: cannot be loaded: {one_line(error)}") from error
 
@@ -78,7 +76,9 @@ class SessionBackend:
             with native_call():
                 vectors: NDArray[np.float32] = session.run([OUTPUT_NAME], {INPUT_NAME: crops})[0]
         except Exception as error:  # the runtime's errors share no other base
-            raise self._failure(error) from error
+            raise ModelError(
+                f"{self.path}: ONNX Runtime cannot run it: {one_line(error)}"
+            ) from error
         return vectors
 
     def _options(self, threads: int) -> Any:
@@ -89,9 +89,6 @@ class SessionBackend:
 
     def _open(self, options: Any) -> Any:
         return open_session(self.path, options)
-
-    def _failure(self, error: Exception) -> ReidError:
-        return ModelError(f"{self.path}: ONNX Runtime cannot run it: {one_line(error)}")
 
     def _check_graph(self) -> None:
         card = self.card

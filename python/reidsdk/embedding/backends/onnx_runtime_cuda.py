@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core, driver
+from reidsdk.chunks import chunks
 from reidsdk.embedding.backends.onnx_runtime import (
     SessionBackend,
     one_line,
@@ -97,7 +98,7 @@ class OnnxRuntimeCudaBackend(SessionBackend):
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """Crops where the frame is: a host frame's crops are far smaller to send than it is."""
         height, width = self.card.height, self.card.width
-        parts = [boxes[at : at + self.batch_size] for at in range(0, len(boxes), self.batch_size)]
+        parts = chunks(boxes, self.batch_size)
         if isinstance(frame, np.ndarray):
             cut = (_core.crop_boxes(frame, part, height, width, self._threads) for part in parts)
             vectors = [self.run(crops) for crops, _ in cut]

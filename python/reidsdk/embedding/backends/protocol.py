@@ -5,7 +5,6 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.driver import DLPACK_CUDA
 from reidsdk.models.card import ModelCard
 
 
@@ -47,8 +46,3 @@ class FrameBackend(Protocol):
         false), or an unchecked CUDA array with `__dlpack__`. `boxes` is contiguous (N, 4) xyxy,
         for any N >= 1.
         """
-
-
-def on_gpu(array: Any) -> bool:
-    """Whether `array` says, through DLPack, that it is in a CUDA device's memory."""
-    return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] == DLPACK_CUDA

@@ -1,6 +1,5 @@
 """The TensorRT back end: runs what `reidsdk build-engine` wrote."""
 
-import os
 from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
@@ -9,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk import _core
+from reidsdk.devices import core_device
 from reidsdk.driver import on_its_gpu
 from reidsdk.embedding.backends.tensorrt_engine import Engine, Lane, Slot
-from reidsdk.embedding.placement import core_device
 from reidsdk.errors import DeviceError
+from reidsdk.files import StrPath
 from reidsdk.models.engine_file import read_engine
 
 # Resizing a byte on the host takes about as long as sending this many to the GPU.
@@ -22,7 +22,7 @@ _RESIZE_COST = 4
 class TensorRTBackend:
     """An engine on GPU number `gpu`. Each call under way has an execution context to itself."""
 
-    def __init__(self, path: str | os.PathLike[str], gpu: int = 0) -> None:
+    def __init__(self, path: StrPath, gpu: int = 0) -> None:
         header, plan = read_engine(path)
         self.card = header.card
         self.batch_size = 4 * header.max_batch  # several batches a call, so that they overlap

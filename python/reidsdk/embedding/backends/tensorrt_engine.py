@@ -1,6 +1,5 @@
 """A loaded TensorRT engine, and the buffers and streams that carry batches through it."""
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -10,15 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.chunks import slices
 from reidsdk.embedding.backends.tensorrt_gpu import Gpu, call
 from reidsdk.embedding.backends.tensorrt_kernels import KernelCache
 from reidsdk.embedding.backends.tensorrt_library import Library, load_library
 from reidsdk.errors import DeviceError, InputError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.engine_file import EngineHeader, Port, ports_of, read_any_engine
 from reidsdk.threads import native_call
 
 
-def open_engine(path: str | os.PathLike[str], gpu: int | None) -> "Engine":
+def open_engine(path: StrPath, gpu: int | None) -> "Engine":
     """Loads any engine file on GPU number `gpu`."""
     if gpu is None:
         raise InputError(f"{path}: an engine runs only on a GPU; for the CPU, open its .onnx model")
@@ -32,7 +33,7 @@ class Engine:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], header: EngineHeader[Any], plan: memoryview, number: int
+        self, path: StrPath, header: EngineHeader[Any], plan: memoryview, number: int
     ) -> None:
         self._header = header
         self._library = library = load_library(header.built_for.library)
@@ -168,12 +169,12 @@ class Lane:
         results = [np.empty((count, *each.shape[1:]), each.dtype) for each in buffers]
         running: list[tuple[Slot, list[NDArray[Any]]]] = []
         try:
-            for number, start in enumerate(range(0, count, batch)):
-                slot, rows = self._slots[number % 2], slice(start, min(start + batch, count))
+            for number, rows in enumerate(slices(count, batch)):
+                slot = self._slots[number % 2]
                 if len(running) == 2:
                     self._collect(*running.pop(0))
                 fill(slot, rows)
-                self._launch(slot, rows.stop - start)
+                self._launch(slot, rows.stop - rows.start)
                 running.append((slot, [result[rows] for result in results]))
             for slot, parts in running:
                 self._collect(slot, parts)

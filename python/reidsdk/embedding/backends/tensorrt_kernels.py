@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from reidsdk.errors import InputError
-from reidsdk.files import replacing
+from reidsdk.files import write_whole
 from reidsdk.models.card import ModelCard
 from reidsdk.models.download import home
 from reidsdk.models.engine_file import DetectorCard, Platform
@@ -43,8 +43,7 @@ class KernelCache:
         if serialized is None or (kernels := bytes(serialized)) == self._saved:
             return
         try:
-            with replacing(self._path) as partial:
-                partial.write_bytes(kernels)
+            write_whole(self._path, kernels)
         except (InputError, OSError) as error:
             # As text: a record that kept the error would keep the engine, through its traceback.
             _log.warning("compiled kernels cannot be kept, so each start is slow: %s", str(error))

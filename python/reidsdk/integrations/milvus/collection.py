@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pymilvus import DataType, MilvusClient
 
+from reidsdk.chunks import chunks, slices
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.integrations.milvus.connection import Connection
 from reidsdk.labels import MAX_NAME_LENGTH
@@ -132,8 +133,8 @@ class Collection:
 
     def delete(self, ids: Sequence[str]) -> None:
         """Removes the rows with these ids."""
-        for part in slices(len(ids), MAX_TOP_K):
-            self.client.delete(self.name, filter=one_of("id", ids[part]))
+        for some in chunks(ids, MAX_TOP_K):
+            self.client.delete(self.name, filter=one_of("id", some))
 
     def get(self, ids: Iterable[str], fields: list[str]) -> dict[str, Row]:
         """The rows that exist, by id."""
@@ -177,8 +178,3 @@ class Collection:
             if len(ids) < depth:
                 break
         return Filter((one_of("id", ids),))
-
-
-def slices(count: int, size: int) -> Iterator[slice]:
-    """Cuts range(count) into runs of at most `size`."""
-    return (slice(start, start + size) for start in range(0, count, size))

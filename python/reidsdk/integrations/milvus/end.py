@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.chunks import slices
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.integrations.milvus import collection as milvus
-from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, Found, Row, slices
+from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, Found, Row
 from reidsdk.progress import Progress
 from reidsdk.ranking import END
 

@@ -5,25 +5,27 @@ import re
 import time as clock
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from numbers import Integral
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.chunks import chunks
+from reidsdk.closeable import Closeable
 from reidsdk.embedding.embedder import Embedder
 from reidsdk.errors import GalleryError, InputError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.formats import check_version
 from reidsdk.gallery import entries
 from reidsdk.gallery.entries import Hit
-from reidsdk.integrations.archive import FIRST_DATE, Archive, is_moment
+from reidsdk.integrations.archive import Archive
 from reidsdk.integrations.milvus import collection as milvus
 from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, Row, one_of, row_id
 from reidsdk.integrations.milvus.connection import Connection
 from reidsdk.integrations.milvus.end import SUFFIX, EndTerms, as_end
 from reidsdk.integrations.milvus.erasures import ERASED, FOR_EVER, Erasures
-from reidsdk.labels import Between, Names, Time, as_names, as_seconds, as_window
+from reidsdk.labels import FIRST_DATE, Between, Names, Time, as_expiry, as_names, as_window
 from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.progress import Progress
 from reidsdk.ranking import END, Index
@@ -36,7 +38,7 @@ INDEX_TYPES = ("FLAT", "HNSW")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{,249}")
 
 
-class MilvusGallery:
+class MilvusGallery(Closeable):
     """Vectors with a key, camera and time each, in one Milvus collection.
 
     `uri` is a folder ending in ".db" for the embedded Milvus Lite, or a cluster's
@@ -48,7 +50,7 @@ class MilvusGallery:
 
     def __init__(
         self,
-        uri: str | os.PathLike[str] = "milvus.db",
+        uri: StrPath = "milvus.db",
         model: Embedder | ModelCard | Archive | None = None,
         *,
         collection: str = "reidsdk",
@@ -100,9 +102,7 @@ class MilvusGallery:
             with self._changing():
                 self._rows.upsert(labels, unit)
 
-    def load(
-        self, archive: Archive | str | os.PathLike[str], progress: Progress | None = None
-    ) -> int:
+    def load(self, archive: Archive | StrPath, progress: Progress | None = None) -> int:
         """Adds what `embed_archive` wrote, but no row that `remove` or `expire` has erased.
 
         Returns how many rows it stored, and is safe to run again. Raises `ModelError` for another
@@ -136,13 +136,12 @@ class MilvusGallery:
 
         Where the rows have real dates, a number that is no moment, such as an age, is refused.
         """
-        limit, count = as_seconds(before, "before"), 0
-        likely = isinstance(before, datetime) or is_moment(limit)
-        if not likely and 2 * self._rows.count(f"time >= {FIRST_DATE}") >= max(len(self), 1):
-            raise InputError(
-                f"before is {before}, which as Unix seconds is not a moment near these rows' "
-                "dates; give an aware datetime, or time.time() minus an age"
-            )
+
+        def latest_date() -> float | None:
+            dated = 2 * self._rows.count(f"time >= {FIRST_DATE}") >= max(len(self), 1)
+            return clock.time() if dated else None
+
+        limit, count = as_expiry(before, latest_date), 0
         where = f"time < {limit!r}"
         for ids in self._rows.ids(where):
             self._erasures.record(ids, limit)
@@ -187,7 +186,7 @@ class MilvusGallery:
             blocks = ((query[None], self._rows.within(query, least, where)) for query in unit)
         else:
             size = max(milvus.BLOCK_BYTES // (4 * self.dimension * int(k)), 1)
-            blocks = ((unit[part], where) for part in milvus.slices(len(unit), size))
+            blocks = ((block, where) for block in chunks(unit, size))
         return [
             [hit for hit in hits if hit.similarity >= least]
             for block, allowed in blocks
@@ -200,12 +199,6 @@ class MilvusGallery:
 
     def __len__(self) -> int:
         return self._rows.count()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _open(self, card: ModelCard | Archive | None, index_type: str) -> None:
         rows = Collection(self._client, self.collection, card.dimension if card else 0)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,7 @@ from reidsdk import errors
 from reidsdk.embedding.embedder import Embedder
 from reidsdk.embedding.model_file import read_card
 from reidsdk.errors import DeviceError, InputError, ModelError, ReidError
+from reidsdk.files import StrPath
 from reidsdk.folders import is_clutter
 from reidsdk.integrations.archive import HEADER, LABELS, Archive, read_footer, write_part
 from reidsdk.integrations.ray.manifest import list_source
@@ -34,7 +35,6 @@ from reidsdk.progress import Progress
 _PART_BYTES = 64 << 20
 # Enough to outlast a few lost workers, and few enough to stop on a picture that kills each one.
 _TRIES = 5
-_Model: TypeAlias = str | os.PathLike[str] | None
 
 
 class _Part(NamedTuple):
@@ -44,9 +44,9 @@ class _Part(NamedTuple):
 
 
 def embed_archive(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    model: _Model = None,
+    source: StrPath,
+    output: StrPath,
+    model: StrPath | None = None,
     *,
     device: str = "cpu",
     workers: int | None = None,
@@ -134,7 +134,12 @@ def _pool_size(workers: int | None, threads: int, device: str, private: bool) ->
 
 
 def _run(
-    parts: list[_Part], pool: int, threads: int, device: str, model: _Model, archive: Archive
+    parts: list[_Part],
+    pool: int,
+    threads: int,
+    device: str,
+    model: StrPath | None,
+    archive: Archive,
 ) -> Generator[int, None, None]:
     """Yields the size of each part as it is finished."""
     tasks = ray.data.from_items([part._asdict() for part in parts], override_num_blocks=len(parts))

@@ -15,8 +15,8 @@ from reidsdk.datasets.columns import HEADINGS, Header
 from reidsdk.datasets.table import read_records
 from reidsdk.errors import DatasetError, InputError
 from reidsdk.folders import list_files
-from reidsdk.integrations.archive import LABELS, is_moment
-from reidsdk.labels import as_name, as_seconds
+from reidsdk.integrations.archive import LABELS
+from reidsdk.labels import as_name, as_seconds, is_moment
 
 _HEADINGS = {
     "path": HEADINGS["path"],

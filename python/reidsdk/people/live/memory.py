@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from reidsdk.calibration.clusters import least_cosine, merge_score
 from reidsdk.calibration.sightings import sums
+from reidsdk.chunks import slices
 from reidsdk.people.live.learning import Learner
 from reidsdk.people.live.tracks import Track
 from reidsdk.ranking.linkage import Floats, Rows
@@ -128,10 +129,10 @@ class Memory:
         numbers, codes = self._numbering()
         means = sums(self._clean(), codes) / np.bincount(codes)[:, None].astype(np.float32)
         best = np.empty(len(means))
-        for at in range(0, len(means), _BLOCK):
-            scores = means[at : at + _BLOCK] @ means.T
-            np.fill_diagonal(scores[:, at:], -np.inf)
-            best[at : at + _BLOCK] = scores.max(axis=1)
+        for block in slices(len(means), _BLOCK):
+            scores = means[block] @ means.T
+            np.fill_diagonal(scores[:, block.start :], -np.inf)
+            best[block] = scores.max(axis=1)
         return [int(numbers[at]) for at in np.argsort(-best, kind="stable") if best[at] >= least]
 
     def _used(self) -> NDArray[np.void]:
