@@ -34,7 +34,7 @@ class DeviceError(ReidError):
 
 
 class NotInstalledError(DeviceError):
-    """A back end's optional packages are not installed."""
+    """A feature's optional packages are not installed."""
 
 
 class ResourceError(ReidError, MemoryError):

@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from reidsdk.errors import ReidError
+from reidsdk.errors import NotInstalledError
 
 
 def require(extra: str, purpose: str, *packages: str) -> None:
-    """Raises unless each of `packages`, which `purpose` needs, can be imported."""
+    """Raises `NotInstalledError` unless each of `packages` can be imported."""
     if missing := [name for name in packages if not find_spec(name)]:
-        raise ReidError(
+        raise NotInstalledError(
             f"{purpose} needs {', '.join(missing)}; run `pip install 'reidsdk[{extra}]'`"
         )

@@ -20,7 +20,7 @@ def store_threshold(
     threshold: Threshold,
     output: StrPath | None = None,
 ) -> Path:
-    """Writes a model or engine with `threshold` in its card, to the path that it returns.
+    """Writes a `model` or engine with `threshold` in its card, to the path that it returns.
 
     It takes the place of any threshold for the same rate and gallery size. The fingerprint stays,
     so galleries open as before. A link is written through, a file keeps its mode, and the copy of

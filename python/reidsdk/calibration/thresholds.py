@@ -104,14 +104,21 @@ def measure_scores(
 ) -> Scores:
     """Searches for each labelled crop among the others, as a stranger and as a known person.
 
-    A stranger meets `gallery_size` crops of other people, drawn at random; the average over all
-    such draws is exact. A known person meets their own crops, from other cameras if there are any.
-    `pooled` measures tracks in place of crops, for `Identities`: a person's crops from one camera
-    are one track.
+    Vectors do not show whether the model was trained on these people; `fit_threshold`, which has
+    the pictures, checks.
 
-    `vectors` is (N, D), with one of `people` and `cameras` for each row. Vectors do not show
-    whether the model was trained on these people; `fit_threshold`, which has the pictures, checks.
-    Raises `InputError` for fewer than nine people.
+    Args:
+        vectors: (N, D).
+        people, cameras: One for each row. A known person meets their own crops, from other
+            cameras if there are any.
+        gallery_size: How many crops of other people a stranger meets. The average over all such
+            draws is exact.
+        pooled: Measures tracks, for `Identities`: a person's crops from one camera are one track.
+        device, threads: As for `Index`.
+        progress: Called with the searches done and their total.
+
+    Raises:
+        InputError: There are fewer than nine people, or a label is missing.
     """
     check_size(gallery_size)
     person = np.unique(as_names(people, "person"), return_inverse=True)[1]
@@ -186,7 +193,7 @@ def calibration_crops(dataset: Dataset) -> list[Crop]:
 def threshold_for(
     card: ModelCard, gallery_size: int, false_match_rate: float = 0.01, *, pooled: bool = False
 ) -> Threshold:
-    """The lowest of a card's thresholds that keeps to a rate in a gallery of this size.
+    """The lowest of `card`'s thresholds that keeps to `false_match_rate` at `gallery_size`.
 
     `pooled` asks for one that was fitted on tracks. A model's defaults serve only until one has
     been fitted. Raises `InputError` if the card has none.

@@ -58,6 +58,7 @@ def build_engine(
             builds for every GPU that it supports.
         timing_cache: A file of kernel timings, which is read if it exists and written back.
         bare: Writes TensorRT's own plan, for a program that calls TensorRT itself.
+        progress: Called with the steps done and their total, in each phase of the build.
 
     Raises:
         InputError: The options do not fit together.

@@ -56,10 +56,16 @@ class FileVectors:
 class Embedder(Closeable):
     """Turns pictures of people into unit vectors. Any number of threads may share one.
 
-    `model` is an `.onnx` model, an `.engine` file, or a name: "starter" (the default), "market",
-    or "intel-0277", which is downloaded on first use. `device` is
-    "cpu", "cuda" or "cuda:N"; left out, a model runs on the CPU and an engine on the first GPU.
-    `backend` is left out to go by the file. `threads` defaults to every usable core.
+    Args:
+        model: An `.onnx` model, an `.engine` file, or a name: "starter" (the default), "market",
+            or "intel-0277", which is downloaded on first use.
+        device: "cpu", "cuda" or "cuda:N". By default the CPU, or for an engine the first GPU.
+        backend: By default, the one that runs the file.
+        threads: By default, one for each usable core. `cores` is the number in use.
+
+    Raises:
+        ModelError: The model is missing or damaged.
+        DeviceError: The GPU, or its runtime, cannot be used.
     """
 
     card: ModelCard
@@ -124,7 +130,7 @@ class Embedder(Closeable):
     def embed_files(
         self, paths: Iterable[StrPath], progress: Progress | None = None
     ) -> Iterator[FileVectors]:
-        """Yields the vectors of any number of files, a batch at a time, in bounded memory.
+        """Yields the (n, D) vectors of any number of `paths`, a batch at a time, in bounded memory.
 
         A file that cannot be read goes into its batch's `unreadable`, and the run goes on.
         `progress` is called with the files done and their total.
@@ -148,9 +154,10 @@ class Embedder(Closeable):
         *,
         color: Color | None = None,
     ) -> NDArray[np.float32]:
-        """The (N, D) vectors of (N, height, width, 3) uint8 crops that have the card's size.
+        """The (N, D) vectors of (N, height, width, 3) uint8 `crops` that have the card's size.
 
-        `color` is "rgb" or "bgr". Raises `InputError` without it, or for another shape or type.
+        `progress` is as for `embed`. `color` is "rgb" or "bgr". Raises `InputError` without it,
+        or for another shape or type.
         """
         backend, crops = self._running(), np.asarray(crops)
         if crops.dtype != np.uint8 or crops.shape[1:] != (self.card.height, self.card.width, 3):

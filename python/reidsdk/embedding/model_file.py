@@ -8,7 +8,7 @@ from reidsdk.models.card import ModelCard
 
 
 def read_card(path: StrPath, *, check: bool = True) -> ModelCard:
-    """Reads a model's or an engine's card, without loading it into a runtime.
+    """Reads the card of the model or engine at `path`, without loading it into a runtime.
 
     `check=False` accepts an ONNX model whose graph was edited after its card was written.
     Raises `ModelError` if the file is missing, damaged or has no card.
@@ -19,7 +19,7 @@ def read_card(path: StrPath, *, check: bool = True) -> ModelCard:
 
 
 def write_card(path: StrPath, card: ModelCard) -> None:
-    """Puts `card` in a model or an engine, in place of the one that it has."""
+    """Puts `card` in the model or engine at `path`. Raises `ModelError` if that is damaged."""
     if engine_file.is_engine(path):
         header, plan = engine_file.read_engine(path)
         engine_file.write_engine(path, replace(header, card=card), bytes(plan))

@@ -41,9 +41,10 @@ def embed_to_file(
     *,
     progress: Progress | None = None,
 ) -> Saved:
-    """Writes the vectors of pictures, and of folders of them, to an owner-only `.npz` file.
+    """Writes `embedder`'s vectors of `pictures`, and of folders of them, to an owner-only `.npz`.
 
-    Raises `InputError`, and leaves `output` as it was, if a folder is empty or nothing is readable.
+    `progress` counts the pictures. Raises `InputError`, and leaves `output` as it was, if a folder
+    is empty or nothing is readable.
     """
     paths: dict[Path, None] = {}
     for each in as_paths(pictures, "pictures"):

@@ -60,15 +60,20 @@ def evaluate(
 ) -> Report:
     """Ranks the gallery for each query and scores the rankings, without a full matrix.
 
-    The "standard" protocol leaves out a query's own person seen by its own camera, and
-    "same-camera" keeps those matches. Gallery rows with the id -1 are junk, and are dropped. Rows
-    of people who are never asked for are distractors, and stay.
+    Args:
+        queries: (Q, D).
+        gallery: (G, D), or an `Index`, which keeps its graph between calls.
+        query_ids, gallery_ids: An integer or text for each row. Gallery rows with the id -1 are
+            junk, and are dropped. Those of people who are never asked for stay, as distractors.
+        query_cameras, gallery_cameras: Likewise; give both or neither.
+        rerank: As for `Index.search`.
+        protocol: "standard" leaves out a query's own person seen by its own camera, and
+            "same-camera" keeps those matches.
+        metric, device, threads: As for `Index`. A gallery that is one keeps its own.
 
-    An `Index` as the gallery keeps its graph between calls, and its own metric, device and threads.
-
-    `queries` is (Q, D) and `gallery` is (G, D). Ids and cameras are integers or text, one a row.
-    Raises `InputError` if no query can be scored, or if the two sides write one label in two ways,
-    such as "01" and 1.
+    Raises:
+        InputError: No query can be scored, or the two sides write one label in two ways, such as
+            "01" and 1.
     """
     if protocol not in get_args(Protocol):
         raise InputError(f'protocol must be "standard" or "same-camera", not {protocol!r}')

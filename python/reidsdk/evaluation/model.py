@@ -73,11 +73,13 @@ def score_model(
 
     Args:
         data: A data set, or its folder or CSV file. One with no test split is split by `seed`.
+        embedder: The model. If it is on a GPU, so is the ranking.
         rerankers: More rankings to score, each under its label.
         protocol: "same-camera" keeps the matches from a query's own camera.
         distractors: Whether the gallery keeps the people whom no query asks for.
         vectors: An .npz file whose vectors are reused, or which is created for next time.
         report: An HTML page to write.
+        progress: Called with the pictures done and their total, in each pass over them.
 
     Raises:
         DatasetError: Under nine people can be scored, once the training people are left out.

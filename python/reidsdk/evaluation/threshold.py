@@ -55,6 +55,7 @@ def fit_threshold(
 
     Args:
         data: A data set, or its folder or CSV file. Its test split is used, if it has one.
+        embedder: The model. If it is on a GPU, so is the searching.
         gallery_size: How many entries the gallery will hold.
         false_match_rate: The share of searches for a stranger that may return a match.
         pooled: Fits it for tracks' mean vectors, in place of single crops.
@@ -62,6 +63,7 @@ def fit_threshold(
             model a copy in the current folder.
         plot: A PNG file in which to draw the scores.
         vectors: A file from `reidsdk embed`, to save embedding again.
+        progress: Called with the pictures done and their total, in each pass over them.
 
     Raises:
         InputError: Too few people are left for the rate, once the training people are left out,

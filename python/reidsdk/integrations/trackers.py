@@ -11,13 +11,13 @@ from reidsdk.embedding.boxes import as_edges
 
 
 class TrackerModel:
-    """What BoxMOT's trackers take as `reid_model=`. Any number of trackers may share one."""
+    """An `embedder` as BoxMOT's `reid_model=`. Any number of trackers may share one."""
 
     def __init__(self, embedder: Embedder | None = None) -> None:
         self.embedder = Embedder() if embedder is None else embedder
 
     def get_features(self, xyxy_boxes: ArrayLike, bgr_frame: Any) -> NDArray[np.float32]:
-        """One unit vector a box.
+        """(N, D) unit vectors of (N, 4) `xyxy_boxes` in an (H, W, 3) uint8 `bgr_frame`.
 
         Trackers divide by a vector's length, and BoxMOT stops at a zero one. So a box that holds
         no pixel gets a random direction, which resembles nobody, and is left to match by motion.

@@ -109,7 +109,7 @@ class Identities(Closeable):
     def observe(
         self, camera: Name, tracks: Iterable[Name], vectors: ArrayLike, time: Time
     ) -> list[Decision]:
-        """Takes one frame's N tracks, with their (N, D) vectors, and says who each is.
+        """Takes the N `tracks` of a `camera`'s frame, with (N, D) `vectors`, and says who each is.
 
         `time` is in seconds, or an aware datetime, on that camera's own clock. Raises `InputError`
         for a track given twice, a zero or NaN vector or a bad time, and then changes nothing.
@@ -147,7 +147,7 @@ class Identities(Closeable):
             return [track.decision for track in seen]
 
     def current(self, identity: int) -> int:
-        """The number that an identity has now, after any merges."""
+        """The number that `identity` has now, after any merges."""
         with self._lock:
             return self._roster.current(as_integer(identity, "identity"))
 

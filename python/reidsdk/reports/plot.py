@@ -15,7 +15,7 @@ _STRANGERS, _KNOWN = (213, 94, 0, 160), (0, 114, 178, 160)
 
 
 def plot_scores(path: StrPath, scores: Scores, threshold: Threshold | None) -> None:
-    """Writes a PNG of each search's best cosine, for strangers and for known people."""
+    """Draws the `scores` of strangers and of known people, and `threshold`, in a PNG at `path`."""
     cosines = np.linspace(-1, 1, len(scores.known), endpoint=False)
     low = float(cosines[np.searchsorted(np.cumsum(scores.strangers + scores.known), 1e-3)])
     low = min(low, threshold.similarity) if threshold else low

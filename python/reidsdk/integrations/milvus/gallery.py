@@ -41,11 +41,18 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{,249}")
 class MilvusGallery(Closeable):
     """Vectors with a key, camera and time each, in one Milvus collection.
 
-    `uri` is a folder ending in ".db" for the embedded Milvus Lite, or a cluster's
-    "http://host:port", with its `token`. `model` creates the collection, or must match the one that
-    did (`ModelError`). A new collection's `index_type` is the exact "FLAT" in Milvus Lite and the
-    approximate "HNSW" in a cluster, unless it is given. Any method raises `InputError` for a bad
-    value, and `GalleryError` if Milvus fails a request or takes over `timeout` seconds on it.
+    Args:
+        uri: A folder ending in ".db" for the embedded Milvus Lite, or "http://host:port".
+        model: Creates the `collection`, or must match the one that did.
+        index_type: A new collection's. By default the exact "FLAT" in Milvus Lite, and the
+            approximate "HNSW" in a cluster.
+        token: A cluster's.
+        timeout: The seconds that one request may take.
+
+    Raises:
+        ModelError: The collection is another model's.
+        InputError: Here or in any method, a value is bad.
+        GalleryError: Here or in any method, Milvus fails a request or takes too long.
     """
 
     def __init__(
@@ -103,7 +110,7 @@ class MilvusGallery(Closeable):
                 self._rows.upsert(labels, unit)
 
     def load(self, archive: Archive | StrPath, progress: Progress | None = None) -> int:
-        """Adds what `embed_archive` wrote, but no row that `remove` or `expire` has erased.
+        """Adds an `archive`'s rows, which `progress` counts, but none that has been erased.
 
         Returns how many rows it stored, and is safe to run again. Raises `ModelError` for another
         model's archive, and `DatasetError` for an unfinished or damaged one.
@@ -125,7 +132,7 @@ class MilvusGallery(Closeable):
         return stored
 
     def remove(self, keys: Names) -> int:
-        """Erases the rows with these keys. Returns how many there were."""
+        """Erases the rows with these `keys`. Returns how many there were."""
         present = list(self._rows.get(map(row_id, as_names(keys, "key")), ["id"]))
         self._erasures.record(present, FOR_EVER)
         self._delete(present)
@@ -152,7 +159,10 @@ class MilvusGallery(Closeable):
         return count
 
     def prepare(self, rerank: END, progress: Progress | None = None) -> None:
-        """Stores every row's neighbourhood mean, which END needs. Any change discards them."""
+        """Stores what the END `rerank` needs of each row, which `progress` counts.
+
+        Any change to the rows discards it. Raises `InputError` for another re-ranker.
+        """
         self._terms.prepare(as_end(rerank), self.index_type, progress)
 
     def search(
@@ -165,11 +175,13 @@ class MilvusGallery(Closeable):
         *,
         threshold: float | Threshold | None = None,
     ) -> list[list[Hit]]:
-        """Finds up to `k` hits for each of the (Q, D) `queries`, best first.
+        """Finds up to `k` hits for each query, best first.
 
-        `rerank` is "auto", or an END that was given to `prepare`. `cameras`, `between` (start <=
-        time < end) and `threshold` (the least plain cosine) choose which rows may be returned,
-        before the best `k` are taken. They leave the re-rankers' neighbourhoods alone.
+        Args:
+            queries: (Q, D).
+            rerank: None, "auto", or an END that was given to `prepare`.
+            cameras, between, threshold: As for `Gallery.search`. They apply before the best `k` are
+                taken, and leave the re-rankers' neighbourhoods alone.
         """
         if not (isinstance(k, Integral) and 1 <= k <= milvus.MAX_TOP_K):
             raise InputError(

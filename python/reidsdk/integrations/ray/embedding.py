@@ -54,14 +54,22 @@ def embed_archive(
     address: str | None = None,
     progress: Progress | None = None,
 ) -> Archive:
-    """Embeds a folder, or the pictures that a CSV or Parquet manifest lists, into `output`.
+    """Embeds pictures into a folder of Parquet parts, and returns the finished `Archive`.
 
-    Each worker holds one `Embedder` of `model`, `threads` cores and, with device="cuda", one GPU.
-    `workers` defaults to as many as fit. With no `address` a private Ray runs for the length of the
-    call. Every node must see the pictures, the model and `output` at the same paths.
+    Every node must see the pictures, the model and `output` at the same paths. After a failure, the
+    same call goes on from the finished parts.
 
-    Returns the finished `Archive`. Raises `DatasetError` for a bad manifest, and `DeviceError` if
-    Ray fails or has no room. After a failure, the same call goes on from the finished parts.
+    Args:
+        source: A folder, or a CSV or Parquet manifest.
+        output: A new or empty folder.
+        model, device, threads: Of each worker's `Embedder`. With "cuda", each takes one GPU.
+        workers: By default, as many as fit.
+        address: A Ray cluster's. With none, a private Ray runs for the length of the call.
+        progress: Called with the pictures done and their total.
+
+    Raises:
+        DatasetError: The manifest is bad.
+        DeviceError: Ray fails, or has no room.
     """
     if device not in ("cpu", "cuda"):
         raise InputError(f"device is {device!r}; give 'cpu' or 'cuda', and Ray picks the GPUs")
