@@ -7,11 +7,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 from reidsdk import Embedder
 from reidsdk.cli import main
-from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
+from reidsdk.deploy.wrap import wrap
 from reidsdk.errors import InputError, ModelError
 from reidsdk.gallery import store_threshold
 from reidsdk.models.card import Threshold
 from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.surround import PROJECTS, Preprocessing
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3 * 16 * 8, 12)) / 100
 CROPS = np.random.default_rng(1).integers(0, 256, (5, 16, 8, 3), np.uint8)

@@ -8,12 +8,13 @@ from reidsdk import Embedder
 from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.precision import convert
-from reidsdk.deploy.wrap import PROJECTS, wrap
+from reidsdk.deploy.wrap import wrap
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import ModelError
 from reidsdk.folders import find_images
 from reidsdk.models.named import MODELS
 from reidsdk.models.openvino import read_ir
+from reidsdk.models.surround import PROJECTS
 
 openvino = pytest.importorskip("openvino")
 op = pytest.importorskip("openvino.opset1")

@@ -32,7 +32,8 @@ def command(
 ) -> None:
     """Turn another project's model into a reidsdk model, by declaring its preprocessing."""
 
-    from reidsdk.deploy.wrap import PROJECTS, Preprocessing, wrap
+    from reidsdk.deploy.wrap import wrap
+    from reidsdk.models.surround import PROJECTS, Preprocessing
 
     declared: dict[str, Any] = {}
     if like is not None:

@@ -1,14 +1,13 @@
 """From a folder of a site's unlabelled crops to a model that suits its cameras."""
 
 import math
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from reidsdk.deploy.export import export
 from reidsdk.errors import InputError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.gallery.indexing import Naming
 from reidsdk.models.named import locate
 from reidsdk.training import Watcher
@@ -16,26 +15,31 @@ from reidsdk.training.adapting import Adaptation, fine_tune
 
 
 def adapt(
-    folder: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    folder: StrPath,
+    output: StrPath,
     *,
-    start: str | os.PathLike[str] = "starter",
-    teacher: str | os.PathLike[str] | None = None,
+    start: StrPath = "starter",
+    teacher: StrPath | None = None,
     naming: Naming | None = None,
     settings: Iterable[str] = (),
     device: str | None = None,
     time_limit: float = math.inf,
     watcher: Watcher | None = None,
 ) -> Adaptation:
-    """Fine-tunes the model `start` on the crops in `folder`, and writes it to `output`.
+    """Fine-tunes a model on a site's unlabelled crops, and keeps it if it gains on held-out people.
 
-    `start` is a name or an exported FP32 model. `teacher` is the model that groups the crops and
-    guides the training: by default the starter for a named `start`, and otherwise `start` itself.
-    `naming` says how paths give cameras and tracks; without it each subfolder is a camera. The
-    other arguments are `train`'s. The run is kept beside `output`, and the same call resumes it.
+    Args:
+        folder: The crops.
+        output: The `.onnx` file to write. With no gain it becomes a copy of `start`, unless it
+            exists. The run is kept beside it, and the same call resumes that.
+        start: A name, or an exported FP32 model.
+        teacher: The model that groups the crops and guides the training: by default the starter
+            for a named `start`, and otherwise `start` itself.
+        naming: How paths give cameras and tracks. By default each subfolder is a camera.
+        settings, device, time_limit, watcher: As for `train`.
 
-    If the result does not gain on held-out people, the old model is kept: `output` becomes a copy
-    of `start`, unless it exists. Raises `DatasetError` if there are too few people to check with.
+    Raises:
+        DatasetError: There are too few people to check the result with.
     """
     target, source = Path(output), locate(start)
     if target.suffix.lower() != ".onnx" or source.suffix.lower() != ".onnx":

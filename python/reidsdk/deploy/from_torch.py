@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from reidsdk.deploy.agreement import Agreement, compare
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops, read_image
 from reidsdk.errors import DatasetError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 from reidsdk.models.onnx_package import with_card
@@ -42,7 +42,7 @@ def write_network(
     output: Path,
     *,
     name: str,
-    data: str | os.PathLike[str] | None,
+    data: StrPath | None,
     metric: bool,
     compact: bool,
     device: str | None,
@@ -70,9 +70,7 @@ def write_network(
     return _check(network, output)
 
 
-def _training_crops(
-    data: str | os.PathLike[str] | None, provenance: Provenance
-) -> tuple[Crop, ...]:
+def _training_crops(data: StrPath | None, provenance: Provenance) -> tuple[Crop, ...]:
     source = data or provenance.source
     if source is None or not (data or Path(source).exists()):
         place = f"is no longer at {source}" if source else "this file does not name"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
+from reidsdk.embedding.backends.onnx_runtime import cpu_session, onnxruntime, session_options
 from reidsdk.models.onnx_package import onnx, opset_of
 from reidsdk.progress import Progress
 
@@ -58,9 +58,7 @@ def _session(model: onnx.ModelProto, level: Any, save_to: str = "") -> Any:
     options = session_options(None)
     options.graph_optimization_level = level
     options.optimized_model_filepath = save_to
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    return cpu_session(model.SerializeToString(), options)
 
 
 class Graph:

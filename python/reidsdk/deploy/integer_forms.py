@@ -78,7 +78,8 @@ def spread_input(graph: Graph, levels: dict[str, Levels], reader: onnx.NodeProto
     graph.floats.update([*shift.output, *scale.output])
     graph.nodes[graph.nodes.index(reader) : graph.nodes.index(reader)] = [shift, scale]
     mean = (seen.mean - middle[:, None, None]) * gain[:, None, None]
-    levels[scale.output[0]] = Levels(-reach * gain, reach * gain, mean)
+    high = (reach * gain).astype(np.float32)
+    levels[scale.output[0]] = Levels(-high, high, mean)
 
 
 def _has_weights(graph: Graph, node: onnx.NodeProto) -> bool:

@@ -1,6 +1,5 @@
 """Turns an FP32 model file into an FP16 or INT8 one, unless that would lose too much."""
 
-import os
 from dataclasses import replace
 from typing import Literal, TypeAlias, get_args
 
@@ -12,7 +11,7 @@ from reidsdk.deploy.crops import OnUnreadable, choose_pictures
 from reidsdk.embedding import Embedder
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.models.onnx_file import read_card
 from reidsdk.progress import Progress
 
@@ -26,7 +25,7 @@ _AIM = 0.5
 _MOST_CROPS = {"fp16": 64, "int8": 256}
 
 
-def check_request(precision: str, target: str | None, crops: str | os.PathLike[str] | None) -> None:
+def check_request(precision: str, target: str | None, crops: StrPath | None) -> None:
     """Raises on options that `convert` would refuse, before any slow work."""
     if precision not in get_args(Precision):
         raise InputError(f"precision is {precision!r}; give 'fp32', 'fp16' or 'int8'")
@@ -45,22 +44,29 @@ def check_request(precision: str, target: str | None, crops: str | os.PathLike[s
 
 
 def convert(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    source: StrPath,
+    output: StrPath,
     *,
     precision: str,
     target: str | None = None,
-    crops: str | os.PathLike[str] | None = None,
+    crops: StrPath | None = None,
     max_loss: float = DEFAULT_MAX_LOSS,
     progress: Progress | None = None,
     on_unreadable: OnUnreadable = None,
 ) -> Agreement:
-    """Writes `source` at a lower precision, and returns how well the two models agree.
+    """Writes a model at a lower precision, and returns how well the two models agree.
 
-    Half of the crops drawn from the folder `crops` calibrate the model, and the other half judge
-    it. If its `Agreement.loss` is over `max_loss`, nothing is written. INT8 needs `crops` and a
-    `target`; FP16 makes do with the package's samples. An unreadable crop raises, unless
-    `on_unreadable` takes its path and the reason.
+    Args:
+        source, output: The FP32 model's file, and the one to write.
+        precision: "fp16", or "int8", which needs `crops` and a `target`: "cpu" or "tensorrt".
+        crops: A folder, by default the package's samples. Half of the crops drawn from it calibrate
+            the model, and the other half judge it.
+        max_loss: The highest `Agreement.loss` to accept.
+        progress: Called with the crops done and their total.
+        on_unreadable: Takes an unreadable crop's path and the reason, which otherwise raise.
+
+    Raises:
+        ModelError: It loses too much, or is not FP32. Nothing is written.
     """
     check_request(precision, target, crops)
     if precision == "fp32":

@@ -1,12 +1,10 @@
 """Wraps an ONNX or OpenVINO model from another project, with its preprocessing, in our format."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +12,10 @@ from numpy.typing import NDArray
 from reidsdk.calibration.cards import inheriting
 from reidsdk.datasets import SAMPLES
 from reidsdk.deploy.agreement import compare
-from reidsdk.embedding.backends.onnx_runtime import one_line, onnxruntime, session_options
+from reidsdk.embedding.backends.onnx_runtime import cpu_session, one_line
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, write_whole
 from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME, METADATA_KEY, ModelCard
 from reidsdk.models.onnx_package import OPSET, load_model, onnx, opset_of, with_card
@@ -32,8 +30,6 @@ from reidsdk.models.surround import (
     surround,
 )
 
-__all__ = ["PROJECTS", "Preprocessing", "wrap"]
-
 _CHECKED_CROPS = 7
 # Real models give two strangers a cosine of 0.8 at most, and one fed the wrong range over 0.999.
 _ALL_ALIKE = 0.995
@@ -41,8 +37,8 @@ _WORKS, _FAILS = 0.9, 0.6
 
 
 def wrap(
-    source: str | os.PathLike[str],
-    output: str | os.PathLike[str],
+    source: StrPath,
+    output: StrPath,
     preprocessing: Preprocessing,
     *,
     size: tuple[int, int] | None = None,
@@ -50,12 +46,19 @@ def wrap(
     training_data: str = "",
     terms: str = "",
 ) -> ModelCard:
-    """Writes `source` as a model file, having checked that it gives the original's vectors.
+    """Writes another project's network as a model that gives its vectors, and returns the card.
 
-    `source` is an `.onnx` file, or OpenVINO's `.xml` with its `.bin` beside it. `size` (height,
-    width) is needed if the graph leaves it open, and `tensor` if the graph has several outputs. A
-    fixed batch size is freed. Returns the new model's card. Raises `InputError`, and writes
-    nothing, if the graph does not fit or the declared preprocessing is plainly not its own.
+    Args:
+        source: An `.onnx` file, or OpenVINO's `.xml` with its `.bin`. A fixed batch size is freed.
+        output: The model file to write.
+        preprocessing: What the network was trained with.
+        size: (height, width), if the graph leaves it open.
+        tensor: The output that holds the vectors, if there are several.
+        training_data, terms: For the card.
+
+    Raises:
+        InputError: The graph does not fit, or the preprocessing is plainly not its own. Nothing is
+            written.
     """
     if Path(source).suffix.lower() == ".xml":
         original, identity = read_ir(source), Path(source).with_suffix(".bin").read_bytes()
@@ -93,15 +96,14 @@ def wrap(
         model = with_card(surround(network, ports, preprocessing, card.dimension), card)
         data = model.SerializeToString()
         try:
-            session = _session(data)
+            session = cpu_session(data)
             parts = [session.run(None, {INPUT_NAME: part})[0] for part in np.split(crops, [1, 3])]
             agreement = compare(expected, np.concatenate(parts))
         except Exception as error:  # the runtime's errors share no other base
             reason = one_line(error)
             continue
         if agreement.within(card.precision):
-            with replacing(output, personal=False) as written:
-                written.write_bytes(data)
+            write_whole(output, data, personal=False)
             return card
         reason = str(agreement)
     raise ModelError(
@@ -153,10 +155,6 @@ def _subtracts_mean(model: onnx.ModelProto, ports: Ports) -> bool:
     return False
 
 
-def _session(model: bytes) -> Any:
-    return onnxruntime.InferenceSession(model, session_options(None), ["CPUExecutionProvider"])
-
-
 def _original_vectors(
     model: onnx.ModelProto,
     source: object,
@@ -171,7 +169,7 @@ def _original_vectors(
     pixels = pixels.transpose(0, 3, 1, 2) if ports.planar else pixels
     batch = ports.batch or 1
     try:
-        session, rows = _session(model.SerializeToString()), []
+        session, rows = cpu_session(model.SerializeToString()), []
         for start in range(0, len(pixels), batch):
             part = pixels.take(range(start, start + batch), axis=0, mode="wrap")
             rows.append(session.run([ports.output], {ports.input: part})[0].reshape(batch, -1))
@@ -229,6 +227,6 @@ def _looped(network: onnx.ModelProto, ports: Ports) -> onnx.ModelProto:
         node("Unsqueeze", [ports.input, "second"], ["singles"]),
         node("Scan", ["singles"], [ports.output], body=body, num_scan_inputs=1),
     ]
-    ends = ([onnx.ValueInfoProto(name=name)] for name in (ports.input, ports.output))
-    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "looped", *ends))
+    first, last = ([onnx.ValueInfoProto(name=name)] for name in (ports.input, ports.output))
+    model.graph.CopyFrom(onnx.helper.make_graph(nodes, "looped", first, last))
     return model

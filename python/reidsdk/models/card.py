@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import InputError, ModelError
-from reidsdk.formats import check_version
+from reidsdk.formats import check_version, parsing
 from reidsdk.models.picture_set import PictureSet
 
 FORMAT_VERSION = 2
@@ -94,7 +94,7 @@ class ModelCard:
     @classmethod
     def from_json(cls, text: str | bytes, source: object) -> "ModelCard":
         """Reads `to_json`'s text; `source` names the file in errors."""
-        try:
+        with parsing(ModelError, f"{source}: its model card is damaged"):
             values = json.loads(text)
             check_version(source, values.pop("format_version"), FORMAT_VERSION, ModelError)
             values["thresholds"] = tuple(Threshold(**each) for each in values["thresholds"])
@@ -103,10 +103,6 @@ class ModelCard:
                 values["mahalanobis"] = factor.reshape(values["dimension"], -1)
             values["trained_on"] = PictureSet(**values.get("trained_on", {}))
             return cls(**values)
-        except ModelError:
-            raise
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ModelError(f"{source}: its model card is damaged ({error!r})") from error
 
 
 class HasCard(Protocol):

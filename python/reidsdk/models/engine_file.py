@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from reidsdk.errors import ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.formats import check_version
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
 
@@ -88,14 +88,14 @@ class EngineHeader(Generic[Card]):
     max_batch: int
     model: str
 
-    def rebuild_command(self, path: str | os.PathLike[str]) -> str:
+    def rebuild_command(self, path: StrPath) -> str:
         """The command that builds the engine at `path` again."""
         options = ["-o", os.fspath(path), "--max-batch", str(self.max_batch)]
         options += ["--precision", "fp16"] if self.card.precision == "fp16" else []
         return shlex.join(["reidsdk", "build-engine", self.model, *options])
 
 
-def is_engine(path: str | os.PathLike[str]) -> bool:
+def is_engine(path: StrPath) -> bool:
     """Whether `path` is meant as an engine, by its name or its first bytes."""
     file = Path(path)
     if file.suffix.lower() in (".engine", ".plan", ".trt"):
@@ -106,7 +106,7 @@ def is_engine(path: str | os.PathLike[str]) -> bool:
         return opened.read(len(_MAGIC)) == _MAGIC
 
 
-def write_engine(path: str | os.PathLike[str], header: EngineHeader[Any], plan: bytes) -> None:
+def write_engine(path: StrPath, header: EngineHeader[Any], plan: bytes) -> None:
     """Writes an engine file, whole or not at all."""
     card = header.card
     values = {
@@ -122,7 +122,7 @@ def write_engine(path: str | os.PathLike[str], header: EngineHeader[Any], plan: 
         file.write(plan)
 
 
-def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader[ModelCard], memoryview]:
+def read_engine(path: StrPath) -> tuple[EngineHeader[ModelCard], memoryview]:
     """The header and plan of an embedder's engine. Needs neither TensorRT nor a GPU."""
     header, plan = read_any_engine(path)
     if not isinstance(header.card, ModelCard):
@@ -130,7 +130,7 @@ def read_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader[ModelCard], 
     return header, plan
 
 
-def read_any_engine(path: str | os.PathLike[str]) -> tuple[EngineHeader[Any], memoryview]:
+def read_any_engine(path: StrPath) -> tuple[EngineHeader[Any], memoryview]:
     """As `read_engine`, but the card may be a `DetectorCard`."""
     try:
         data = memoryview(Path(path).read_bytes())

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reidsdk.errors import ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.models.card import METADATA_KEY, ModelCard
 
 STARTER = Path(__file__).parent.parent / "assets" / "starter.onnx"
@@ -17,7 +17,7 @@ CHECKSUM_KEY = "reidsdk.crc32"
 _GRAPH, _METADATA, _KEY, _VALUE = 7, 14, 1, 2
 
 
-def read_card(path: str | os.PathLike[str], *, check: bool = True) -> ModelCard:
+def read_card(path: StrPath, *, check: bool = True) -> ModelCard:
     """Reads an ONNX model's card.
 
     `check` also compares the graph with the checksum that `write_card` took, since a runtime
@@ -39,7 +39,7 @@ def read_card(path: str | os.PathLike[str], *, check: bool = True) -> ModelCard:
     return ModelCard.from_json(bytes(metadata[METADATA_KEY]), path)
 
 
-def write_card(path: str | os.PathLike[str], card: ModelCard) -> None:
+def write_card(path: StrPath, card: ModelCard) -> None:
     """Puts `card` in an ONNX model, in place of any that it has."""
     parts = _read_parts(path)
     entries = card_entries(card, _graph(parts))
@@ -82,7 +82,7 @@ def _graph(parts: list[_Part]) -> memoryview:
     return next(part.value for part in parts if part.number == _GRAPH)
 
 
-def _read_parts(path: str | os.PathLike[str]) -> list[_Part]:
+def _read_parts(path: StrPath) -> list[_Part]:
     """The top level of the file. Reading it here spares every start the `onnx` import."""
     parts = []
     try:

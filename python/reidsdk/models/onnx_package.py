@@ -1,10 +1,9 @@
 """Editing ONNX files, with the `onnx` package. It is slow to import, so inference never does."""
 
-import os
-
 import onnx
 
 from reidsdk.errors import ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.card import ModelCard
 from reidsdk.models.onnx_file import card_entries
 
@@ -13,7 +12,7 @@ __all__ = ["OPSET", "load_model", "onnx", "opset_of", "with_card"]
 OPSET = 17  # what quantisation and TensorRT handle best
 
 
-def load_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+def load_model(path: StrPath) -> onnx.ModelProto:
     """Reads an ONNX model, with any weights that lie beside it."""
     try:
         return onnx.load(path, format="protobuf")

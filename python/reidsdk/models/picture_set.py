@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.errors import ModelError
+from reidsdk.formats import parsing
 
 MARK_BITS = 36
 """The size of a picture's mark: a hash, from which neither a name nor a pixel can be had."""
@@ -34,14 +35,10 @@ class PictureSet:
 
     def marks(self) -> NDArray[np.int64]:
         """The marks, in rising order. Raises `ModelError` if their text is damaged."""
-        try:
+        damaged = "the model card's record of its training pictures is damaged; copy it again"
+        with parsing(ModelError, damaged, OverflowError):
             raw = zlib.decompressobj().decompress(base64.b85decode(self.packed), 8 * self.count + 1)
             gaps = np.frombuffer(raw, np.uint8).reshape(8, self.count).T.copy().view("<i8")
-        except (OverflowError, TypeError, ValueError, zlib.error) as error:
-            raise ModelError(
-                f"the model card's record of its training pictures is damaged ({error}); copy the "
-                "model again"
-            ) from error
         return np.cumsum(gaps, dtype=np.int64)
 
     def __or__(self, other: "PictureSet") -> "PictureSet":

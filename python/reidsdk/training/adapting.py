@@ -6,7 +6,6 @@ strangers, which keeps the network from forgetting everybody who is not at the s
 """
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -23,7 +22,9 @@ from reidsdk.embedding import Embedder, find_images
 from reidsdk.errors import DatasetError
 from reidsdk.evaluation.scoring import too_few_people
 from reidsdk.evaluation.vectors import embed_paths
+from reidsdk.files import StrPath
 from reidsdk.gallery.entries import Entry
+from reidsdk.gallery.index_run import unlabelled
 from reidsdk.gallery.indexing import Naming
 from reidsdk.models.named import is_name
 from reidsdk.people import group
@@ -64,8 +65,8 @@ class Adaptation:
 def fine_tune(
     folder: Path,
     run: Path,
-    start: str | os.PathLike[str],
-    guide: str | os.PathLike[str] | None,
+    start: StrPath,
+    guide: StrPath | None,
     naming: Naming | None,
     settings: Iterable[str],
     device: str | None,
@@ -138,7 +139,7 @@ def _entries(folder: Path, paths: list[Path], naming: Naming | None) -> list[Ent
         by_folder = None not in tops and len(tops) <= _MOST_CAMERA_FOLDERS
         naming = Naming(("camera",) if by_folder else ())
     assert naming is not None
-    blank = (Entry(str(path), None, None, 0, None, None) for path in paths)
+    blank = (unlabelled(str(path)) for path in paths)
     return [naming.label(entry, "/".join(own)) for entry, own in zip(blank, parts, strict=True)]
 
 
@@ -164,6 +165,7 @@ def _levelled(teacher: Teacher, site: Site) -> Teacher:
 
     def run(pixels: torch.Tensor) -> torch.Tensor:
         vectors = functional.normalize(teacher.run(pixels).float()).cpu() - mean
-        return (vectors - vectors @ directions.T @ directions).to(pixels.device)
+        levelled: torch.Tensor = vectors - vectors @ directions.T @ directions
+        return levelled.to(pixels.device)
 
     return replace(teacher, run=run)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -15,12 +14,12 @@ from safetensors.torch import save
 from torch import Tensor
 
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
-from reidsdk.formats import check_version
+from reidsdk.files import StrPath, write_whole
+from reidsdk.formats import check_version, parsing
 from reidsdk.models.card import ModelCard
 from reidsdk.models.named import is_name, locate
 from reidsdk.models.onnx_file import read_card
-from reidsdk.models.onnx_package import load_model
+from reidsdk.models.onnx_package import load_model, onnx
 from reidsdk.models.picture_set import PictureSet
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture
@@ -78,13 +77,13 @@ class Checkpoint:
             trained_on=told.trained_on,
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: StrPath) -> None:
         """Writes a safetensors file."""
         values = describe(self.network) | {"provenance": asdict(self.provenance)}
         write_tensors(path, self.network.state_dict(), values)
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> "Checkpoint":
+    def load(cls, source: StrPath) -> "Checkpoint":
         """Reads a named model, a run's folder, a checkpoint, or an exported FP32 model."""
         path = locate(source) if is_name(source) else Path(source)
         if path.is_dir():
@@ -127,14 +126,11 @@ def fingerprint(network: DualPyramidNetwork) -> str:
     return digest.hexdigest()[:32]
 
 
-def write_tensors(
-    path: str | os.PathLike[str], tensors: Mapping[str, Tensor], values: Mapping[str, Any]
-) -> None:
+def write_tensors(path: StrPath, tensors: Mapping[str, Tensor], values: Mapping[str, Any]) -> None:
     """Writes tensors and JSON values as one safetensors file, whole or not at all."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     values = {**values, "format_version": FORMAT_VERSION, "checksum": _checksum(tensors)}
-    with replacing(path, personal=False) as partial:
-        partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(values)}))
+    write_whole(path, save(tensors, {METADATA_KEY: json.dumps(values)}), personal=False)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -160,7 +156,6 @@ def _checksum(tensors: Mapping[str, Tensor]) -> int:
 
 
 def _read_onnx(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    import onnx
 
     card = read_card(path)
     if card.precision != "fp32":
@@ -175,10 +170,7 @@ def _read_onnx(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _values(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
-    try:
+    with parsing(ModelError, f"{path}: `reidsdk train` or `reidsdk export` did not write it"):
         values: dict[str, Any] = json.loads(metadata[METADATA_KEY])
-        version = values["format_version"]
-    except (KeyError, TypeError, ValueError) as error:
-        raise ModelError(f"{path}: `reidsdk train` or `reidsdk export` did not write it") from error
-    check_version(path, version, FORMAT_VERSION, ModelError)
+        check_version(path, values["format_version"], FORMAT_VERSION, ModelError)
     return values

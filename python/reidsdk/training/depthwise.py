@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 _FAST_WIDTH = 3
 
@@ -39,7 +40,7 @@ class _Convolve(torch.autograd.Function):
             bottom = (slope.shape[2] - 1) * stride + size - top - maps.shape[2]
             seen = functional.pad(maps, (left, right, top, bottom))
             shape = (channels, 1, size, width)
-            strips.append(nn.grad.conv2d_weight(seen, shape, slope, stride, groups=channels))  # type: ignore[no-untyped-call]
+            strips.append(conv2d_weight(seen, shape, slope, stride, groups=channels))  # type: ignore[no-untyped-call]
         return of_maps, torch.cat(strips, 3), None
 
 
@@ -48,7 +49,7 @@ class _Depthwise(nn.Conv2d):
         quick = self.stride == (1, 1) and self.kernel_size[0] <= _FAST_WIDTH
         if quick or not (self.training and input.is_cpu and input.dtype == torch.bfloat16):
             return super().forward(input)
-        result: Tensor = _Convolve.apply(input, self.weight.bfloat16(), self.stride[0])  # type: ignore[no-untyped-call]
+        result: Tensor = _Convolve.apply(input, self.weight.bfloat16(), self.stride[0])
         return result
 
 

@@ -1,6 +1,5 @@
 """The epochs of one run: order, steps, validation, curves, and the state that resumes it."""
 
-import csv
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -13,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reidsdk.chunks import chunks
 from reidsdk.errors import InputError, ModelError
-from reidsdk.files import replacing
+from reidsdk.files import write_whole
 from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import read_tensors, write_tensors
 from reidsdk.training.objective import TERMS, Objective, mixed_precision
@@ -158,9 +158,7 @@ class Loop:
     @torch.no_grad()
     def _validation_loss(self, rows: NDArray[np.int64]) -> float:
         objective, total = self._objective.eval(), 0.0
-        size = objective.recipe.batch_size
-        batches = self._pictures.batches(np.split(rows, range(size, len(rows), size)))
-        for crops, people, _ in batches:
+        for crops, people, _ in self._pictures.batches(chunks(rows, objective.recipe.batch_size)):
             with mixed_precision(crops.device):
                 features = objective.network.features(crops.permute(0, 3, 1, 2).float())
             total += objective.identity(features.float(), people)[0].item() * len(people)
@@ -176,10 +174,6 @@ class Loop:
         write_tensors(folder / STATE_FILE, tensors, {"run": self._run, "curves": self.curves})
 
     def _write_curves(self, folder: Path) -> None:
-        with (
-            replacing(folder / CURVES_FILE, personal=False) as partial,
-            partial.open("w", newline="") as file,
-        ):
-            writer = csv.writer(file)
-            writer.writerow(self.curves[0])
-            writer.writerows([f"{value:.6g}" for value in row.values()] for row in self.curves)
+        rows = [list(self.curves[0]), *([f"{v:.6g}" for v in row.values()] for row in self.curves)]
+        text = "".join(",".join(row) + "\r\n" for row in rows)
+        write_whole(folder / CURVES_FILE, text.encode(), personal=False)

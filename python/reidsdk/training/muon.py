@@ -25,8 +25,8 @@ def suits_muon(weight: Tensor) -> bool:
 def orthogonal(matrices: Tensor) -> Tensor:
     """Roughly U V^T, for each U S V^T in the last two axes."""
     tall = matrices.shape[-2] > matrices.shape[-1]
-    wide = matrices.mT if tall else matrices
-    wide = wide / (wide.norm(dim=(-2, -1), keepdim=True) + 1e-7)
+    wide: Tensor = matrices.mT if tall else matrices
+    wide = wide.div(wide.norm(dim=(-2, -1), keepdim=True) + 1e-7)
     linear, cubic, quintic = _NEWTON_SCHULZ
     for _ in range(5):
         gram = wide @ wide.mT

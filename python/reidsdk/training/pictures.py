@@ -3,7 +3,6 @@
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reidsdk.chunks import chunks, slices
 from reidsdk.datasets import Crop
 from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import load_crops
 from reidsdk.progress import Progress
+from reidsdk.threads import map_ahead
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.settings import Architecture, Recipe
 
@@ -36,16 +37,14 @@ def read_batches(
 ) -> Iterator[NDArray[np.uint8]]:
     """The crops at the network's size, in order, decoded on a few threads."""
 
-    def read(start: int) -> NDArray[np.uint8]:
-        paths = [crop.path for crop in crops[start : start + 32]]
-        return load_crops(paths, architecture.height, architecture.width)
+    def read(some: Sequence[Crop]) -> NDArray[np.uint8]:
+        return load_crops([crop.path for crop in some], architecture.height, architecture.width)
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
-        for first in range(0, len(crops), 256):
-            end = min(first + 256, len(crops))
-            yield np.concatenate(list(pool.map(read, range(first, end, 32))))
-            if progress:
-                progress(end, len(crops))
+    threads = min(torch.get_num_threads(), 4)
+    for rows in slices(len(crops), 256):
+        yield np.concatenate(list(map_ahead(read, chunks(crops[rows], 32), threads)))
+        if progress:
+            progress(rows.stop, len(crops))
 
 
 @torch.no_grad()

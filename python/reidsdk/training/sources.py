@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from reidsdk.datasets import Crop, Dataset, hold_out, read_dataset
 from reidsdk.datasets.dataset import JUNK
 from reidsdk.errors import DatasetError, InputError, UnlabelledError
+from reidsdk.files import StrPath
 from reidsdk.folders import find_images
 
 _RESEARCH_ONLY = ("Market-1501", "DukeMTMC-reID", "MSMT17", "CUHK01")
@@ -24,7 +24,7 @@ class Source:
     if given, are trained on in place of what `path` holds.
     """
 
-    path: str | os.PathLike[str]
+    path: StrPath
     share: float | None = None
     labelled: bool = True
     layout: str | None = None

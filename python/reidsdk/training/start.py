@@ -5,6 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
+from reidsdk.chunks import chunks
 from reidsdk.errors import InputError
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.objective import Objective
@@ -42,17 +43,14 @@ def take_over(
     rows = np.random.default_rng(recipe.seed).permutation(len(pictures.people))
 
     if teacher and teacher.dimension == network.architecture.vector_width:
-        some = rows[:_AIMING_CROPS]
-        batches = pictures.batches(np.split(some, range(32, len(some), 32)))
+        batches = pictures.batches(chunks(rows[:_AIMING_CROPS], 32))
         regions, wanted = [], []
         for batch in (teacher.describe(each, recipe) for each in batches):
             pixels = batch.crops.permute(0, 3, 1, 2).float()
             regions.append(network.heads.norm(network.regions(pixels)))
             wanted.append(batch.wanted)
-            if (
-                torch.cosine_similarity(network.projection(regions[0]), wanted[0]).mean()
-                > _SAME_COORDINATES
-            ):
+            alike = torch.cosine_similarity(network.projection(regions[0]), wanted[0]).mean()
+            if alike > _SAME_COORDINATES:
                 break
         else:
             objective.aim(torch.cat(regions), torch.cat(wanted))
@@ -60,8 +58,7 @@ def take_over(
     labelled = rows[pictures.people[rows] != NOBODY]
     firsts = labelled[np.unique(pictures.people[labelled], return_index=True)[1]]
     if len(met := np.union1d(firsts, labelled[:_MEETING_CROPS])):
-        batches = pictures.batches(np.split(met, range(256, len(met), 256)))
-        vectors = embed(network, (batch.crops for batch in batches))
+        vectors = embed(network, (batch.crops for batch in pictures.batches(chunks(met, 256))))
         objective.imprint(vectors, torch.from_numpy(pictures.people[met]))
 
 

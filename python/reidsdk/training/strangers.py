@@ -25,7 +25,7 @@ def invent(pixels: Tensor, recipe: Recipe) -> tuple[Tensor, Tensor]:
     ):
         chosen = torch.rand(len(pixels), device=pixels.device) < chance
         if chosen.any():
-            pixels[chosen] = change(pixels[chosen])  # type: ignore[no-untyped-call]
+            pixels[chosen] = change(pixels[chosen])
         changed |= chosen
     return pixels.clamp_(0, 255), changed
 

@@ -1,6 +1,5 @@
 """A model to follow, and the batches that carry its vectors."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reidsdk.embedding import Embedder
+from reidsdk.files import StrPath
 from reidsdk.models.named import is_name
 from reidsdk.training.checkpoint import Checkpoint, Provenance, fingerprint
 from reidsdk.training.objective import mixed_precision
@@ -33,7 +33,7 @@ class Teacher:
     provenance: Provenance
 
     @classmethod
-    def open(cls, model: str | os.PathLike[str], device: torch.device) -> "Teacher":
+    def open(cls, model: StrPath, device: torch.device) -> "Teacher":
         """A run's folder or checkpoint, or any model that `Embedder` opens."""
         path = Path(model)
         if path.suffix.lower() == ".safetensors" or (path.is_dir() and not is_name(model)):

@@ -19,6 +19,7 @@ from reidsdk.datasets import Audit, Dataset, audit
 from reidsdk.datasets.dataset import JUNK
 from reidsdk.embedding.images import read_image
 from reidsdk.errors import DatasetError, InputError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.named import MODELS
 from reidsdk.progress import Progress
 from reidsdk.training.checkpoint import MODEL_FILE, Checkpoint, Provenance, fingerprint
@@ -34,7 +35,7 @@ from reidsdk.training.start import check_fits, check_sound, take_over
 from reidsdk.training.teacher import Teacher
 from reidsdk.training.tuning import scored
 
-Data: TypeAlias = str | os.PathLike[str] | Source
+Data: TypeAlias = StrPath | Source
 
 
 class Watcher:
@@ -61,30 +62,38 @@ class Outcome:
 
 def train(
     data: Data | Sequence[Data],
-    folder: str | os.PathLike[str],
+    folder: StrPath,
     preset: str | Preset | None = None,
     *,
     settings: Iterable[str] = (),
-    start: str | os.PathLike[str] = "imagenet",
-    teacher: str | os.PathLike[str] | Teacher | None = None,
+    start: StrPath = "imagenet",
+    teacher: StrPath | Teacher | None = None,
     device: str | None = None,
     compiled: bool = False,
     time_limit: float = math.inf,
     save_every: float = 120,
     watcher: Watcher | None = None,
 ) -> Outcome:
-    """Trains on `data` into `folder`, or resumes the run that is there.
+    """Trains a network into a folder, or resumes the run that is there.
 
-    `data` is a data set's folder or CSV file, a `Source`, or several of these. `start` is
-    "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune: a name such as
-    "starter", a run's folder, a checkpoint or an exported model. `teacher` is any of those models,
-    any other that `Embedder` opens, or the name of a preset to train first; with one, pictures need
-    no labels. Without a `preset`, a trained network gets the fine-tuning recipe, and a new one is
-    "starter" with a teacher and "starter-alone" without. `settings` are texts such as "epochs=20".
-    `compiled` uses `torch.compile`. Times are in seconds.
+    Args:
+        data: A data set's folder or CSV file, a `Source`, or several of these.
+        folder: The run's.
+        preset: By default a trained network gets the fine-tuning recipe, and a new one is "starter"
+            with a teacher and "starter-alone" without.
+        settings: Changes to it, such as "epochs=20".
+        start: "imagenet", whose weights timm downloads, "scratch", or a model to fine-tune: a name
+            such as "starter", a run's folder, a checkpoint or an exported model.
+        teacher: Any of those models, any other that `Embedder` opens, or the name of a preset to
+            train first. With one, pictures need no labels.
+        device: By default, a GPU if there is one.
+        compiled: Uses `torch.compile`.
+        time_limit, save_every: Seconds until it stops, and between saves of its state.
+        watcher: Hears how the run goes.
 
-    Raises `DatasetError` or `InputError` for bad data or settings, and `ModelError` if `folder`
-    holds a run with other settings or pictures.
+    Raises:
+        InputError: The data or the settings are bad.
+        ModelError: `folder` holds a run with other settings or pictures.
     """
     if not time_limit >= 0:
         raise InputError(f"the time limit is {time_limit}; give a time from 0 up")

@@ -1,16 +1,16 @@
 """Reads OpenVINO's IR, an `.xml` graph with `.bin` weights, as ONNX. OpenVINO is not needed."""
 
-import os
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 
 from reidsdk.errors import ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.onnx_package import OPSET, onnx
 from reidsdk.models.openvino.layers import Builder, Tensor, read_layers
 from reidsdk.models.openvino.operators import FOLDED, WRITTEN
 
 
-def read_ir(path: str | os.PathLike[str]) -> onnx.ModelProto:
+def read_ir(path: StrPath) -> onnx.ModelProto:
     """The network at `path` as a float32 ONNX model that takes any batch size.
 
     An SSD detector gives `boxes` (N, priors, 4), as fractions of the picture in xyxy order, and

@@ -147,6 +147,10 @@ def _strided_slice(layer: Layer, source: NDArray[Any], *bounds: NDArray[Any]) ->
     return source[start::step][: layer.shapes[0][0]]
 
 
+def _reshaped(layer: Layer, source: NDArray[Any], *_: NDArray[Any]) -> NDArray[Any]:
+    return source.reshape(layer.shapes[0])
+
+
 def _same(kind: str, *settings: str) -> Callable[..., None]:
     def write(builder: Builder, layer: Layer, *inputs: Value) -> None:
         builder.write(layer, kind, *inputs, **{s: int(layer.settings[s]) for s in settings})
@@ -193,8 +197,8 @@ FOLDED: dict[str, Callable[..., NDArray[Any]]] = {
     "Gather": lambda layer, source, rows, axis: np.asarray(source.take(rows, axis.item())),
     "PriorBoxClustered": prior_boxes,
     "Range": lambda layer, *bounds: np.arange(*(each.item() for each in bounds)),
-    "Reshape": lambda layer, source, *_: source.reshape(layer.shapes[0]),
-    "Squeeze": lambda layer, source, *_: source.reshape(layer.shapes[0]),
+    "Reshape": _reshaped,
+    "Squeeze": _reshaped,
     "StridedSlice": _strided_slice,
-    "Unsqueeze": lambda layer, source, *_: source.reshape(layer.shapes[0]),
+    "Unsqueeze": _reshaped,
 }
