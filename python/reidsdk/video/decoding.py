@@ -43,13 +43,8 @@ class Frame:
 
     def pixels(self) -> NDArray[np.uint8]:
         """The frame, upright, as (H, W, 3) RGB."""
-        import av
-
-        # FFmpeg's own aligned blocks fragment glibc's heap, by hundreds of frames. Its vector code
-        # may write past a row's end, so ours have room to spare.
-        height, width = self.picture.height, self.picture.width
-        stored = np.empty((height + 1, (width // 64 + 2) * 64, 3), np.uint8)[:height, :width]
-        self.picture.reformat_to(av.VideoFrame.from_numpy_buffer(stored, "rgb24"), threads=1)
+        # Copied, since FFmpeg's aligned blocks fragment glibc's heap if they are kept for a while.
+        stored: NDArray[np.uint8] = self.picture.to_ndarray(format="rgb24", threads=1).copy()
         return np.rot90(stored, self.turns)
 
     @property
