@@ -12,6 +12,6 @@ install(EXPORT reidsdk NAMESPACE reidsdk:: FILE reidsdk-targets.cmake
 
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/reidsdk-config.cmake.in reidsdk-config.cmake
   INSTALL_DESTINATION ${package_folder} NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file(reidsdk-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(reidsdk-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/reidsdk-config.cmake ${PROJECT_BINARY_DIR}/reidsdk-config-version.cmake
   DESTINATION ${package_folder} COMPONENT cpp)
