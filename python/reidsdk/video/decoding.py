@@ -43,8 +43,15 @@ class Frame:
 
     def pixels(self) -> NDArray[np.uint8]:
         """The frame, upright, as (H, W, 3) RGB."""
-        # Copied, since FFmpeg's aligned blocks fragment glibc's heap if they are kept for a while.
-        stored: NDArray[np.uint8] = self.picture.to_ndarray(format="rgb24", threads=1).copy()
+        import av
+
+        # The pixels go in NumPy's memory: FFmpeg's aligned blocks, if kept, fragment glibc's heap.
+        height, width = self.picture.height, self.picture.width
+        stored = np.empty((height + 1, width, 3), np.uint8)[:height]  # Vector code may overshoot.
+        if width % 16:  # PyAV converts only other widths in place.
+            stored[:] = self.picture.to_ndarray(format="rgb24", threads=1)
+        else:
+            self.picture.reformat_to(av.VideoFrame.from_numpy_buffer(stored, "rgb24"), threads=1)
         return np.rot90(stored, self.turns)
 
     @property
