@@ -116,7 +116,7 @@ def _numbers(path: Path, lines: Iterable[str]) -> Iterator[float]:
 
 def _find_columns(path: Path, header: list[str]) -> list[int]:
     """Where each column is. MOT's own x and y are places in the world, so longer names win."""
-    columns = []
+    columns: list[int] = []
     for pattern in _HEADINGS:
         named = [
             (-len(name), at) for at, name in enumerate(header) if re.fullmatch(pattern, name, re.I)
