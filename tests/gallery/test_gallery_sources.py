@@ -409,3 +409,10 @@ def test_a_video_resumes_follows_a_move_and_keeps_its_erasures(shop):
         Path("shop/b.mp4").rename("b.mp4")
         assert counts(shop.index(prune=True)) == {"removed": 1}
         assert not VideoSource(gallery, "b.mp4").finished
+
+
+def test_indexing_the_folder_above_leaves_a_sources_people_as_they_are(shop):
+    shop.index()
+    before = shop.labels()
+    shop.index(".", ["person"])
+    assert shop.labels() == before

@@ -215,6 +215,7 @@ def test_the_users_own_boxes(video, embedder, tmp_path, text, numbers):
         ("1,1,5,5,20,50\n2,1,5,five,20,50\n", "line 2"),
         ("1,1,5,5,20,50\n1,1,50,5,20,50\n", "track 1 has two boxes"),
         ("1,1,0.1,0.1,0.2,0.5\n", "fractions"),
+        ('1,1,"1,010.5",20,30,80,0.9\n', "line 1"),
         ("frame,id,x1,y1,x2,y2\n1,1,5,5,20,50\n", "its columns are"),
         ("1,1,5,5,20,50\n900,1,5,5,20,50\n", "up to frame 900, but .* only 60"),
     ],

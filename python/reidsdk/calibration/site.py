@@ -87,10 +87,10 @@ class Site:
         Raises `InputError` for no rows, a zero or NaN row, or labels of another length.
         """
         card = None if embedder is None else card_of(embedder)
-        seen = Sightings.of(vectors, card and card.dimension, cameras, tracks)
+        seen = Sightings.of(vectors, card.dimension if card else None, cameras, tracks)
         if not len(seen.rows):
             raise InputError("there are no vectors to learn a site from; give at least one")
-        return replace(cls.of(seen, threads), fingerprint=card and card.fingerprint)
+        return replace(cls.of(seen, threads), fingerprint=card.fingerprint if card else None)
 
     @classmethod
     def of(cls, seen: Sightings, threads: int | None, least_people: int = 1) -> "Site":

@@ -62,7 +62,7 @@ def estimate_threshold(
             f"a false-match rate of {false_match_rate:g} cannot be placed with no labels; ask for "
             f"{LOWEST_RATE:g} or more, or fit it on labelled crops with `reidsdk threshold`"
         )
-    seen = Sightings.of(vectors, site and site.dimension, cameras, tracks, spans)
+    seen = Sightings.of(vectors, site.dimension if site else None, cameras, tracks, spans)
     scores = _scores(seen, gallery_size, site, pooled, threads)
     if scores is None or not _supports(scores, false_match_rate):
         raise InputError(

@@ -182,7 +182,8 @@ class Run:
             with suppress(InputError):  # It keeps its labels where the folder's rules give none.
                 if entry != was and (key == was.key or self._is_relabelled(was.key, key)):
                     entry = self.sources.label(entry)
-            entry = naming.label(entry, relative(key, self._root))
+            own = {name: getattr(entry, name) for name in self.sources.given_below(self._root, key)}
+            entry = naming.label(entry, relative(key, self._root))._replace(**own)
             same = entry[:-1] == was[:-1]
             counted = "moved" if key != was.key else "unchanged" if same else "updated"
             if (entry, picture.origin) == (was, old.origin):

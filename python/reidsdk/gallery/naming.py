@@ -137,8 +137,13 @@ class Sources:
         """The indexed folders that hold a file, nearest first."""
         return (folder for folder in upwards(folder_of(file)) if folder in self.rules)
 
+    def given_below(self, root: str, file: str) -> set[str]:
+        """The labels that a file has from indexed folders inside `root`."""
+        nearer = (folder for folder in self.over(file) if len(folder) > len(root))
+        return {label for folder in nearer for rule in self.rules[folder] for label in rule.labels}
+
     def add(self, folder: str, naming: Naming, unknown: Sequence[str] = ()) -> None:
-        """Notes a folder, and a naming that overrides the earlier ones where they overlap."""
+        """Notes a folder, and a naming that overrides its earlier ones, but not its subfolders'."""
         last = max((rule.order for rules in self.rules.values() for rule in rules), default=0)
         new = Rule(last + 1, naming, tuple(unknown))
         if new.labels or folder not in self.rules:
@@ -158,7 +163,7 @@ class Sources:
         if (folder := folder_of(entry.key)) not in self._applying:
             rules = [(above, rule) for above in self.over(entry.key) for rule in self.rules[above]]
             self._applying[folder], given = [], set[str]()
-            for above, rule in sorted(rules, key=lambda pair: -pair[1].order):
+            for above, rule in sorted(rules, key=lambda pair: (-len(pair[0]), -pair[1].order)):
                 if not rule.labels <= given:
                     unknown = tuple(label for label in rule.unknown if label not in given)
                     self._applying[folder].insert(0, (above, rule._replace(unknown=unknown)))

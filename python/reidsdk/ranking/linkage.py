@@ -148,7 +148,7 @@ class _Clusters:
         """Those of `live` that may yet reach the floor with another."""
         waiting = self.bound >= self.floor
         waiting[self.a] = waiting[self.b] = True
-        return live[waiting[live] & (self.parent[live] == live)]
+        return live.compress(waiting[live] & (self.parent[live] == live))
 
     def _follow(self, target: Rows, followers: Rows, hubs: Rows) -> None:
         order = np.argsort(hubs, kind="stable")

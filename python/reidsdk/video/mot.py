@@ -1,5 +1,6 @@
 """Reading a user's own boxes from a text file in the MOTChallenge format."""
 
+import csv
 import math
 import os
 import re
@@ -82,13 +83,19 @@ def _detections(table: Floats) -> Floats:
     return table[table[:, 6] >= FAINT]
 
 
+def _cells(line: str, separator: str | None) -> list[str]:
+    if separator is None or '"' not in line:
+        return line.replace('"', "").split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+
 def _numbers(path: Path, lines: Iterable[str]) -> Iterator[float]:
     """Seven numbers for each box. A title and a header may come before the first."""
     begun, header, columns = False, None, list(range(7))
     for number, text in enumerate(lines, 1):
-        line = text.replace('"', "").strip()
+        line = text.strip()
         separator = next((each for each in ";\t|," if each in line), None)
-        cells = [cell.strip() for cell in line.split(separator)]
+        cells = [cell.strip() for cell in _cells(line, separator)]
         if not any(cells) or line.startswith("#") or cells == header:
             continue
         if not begun and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) < 4:
