@@ -24,6 +24,7 @@ from reidsdk.gallery import index_video
 from reidsdk.people import count_people
 from reidsdk.video import Detector, Track, tracks
 from reidsdk.video.decoding import Video
+from reidsdk.video.pipeline import LOOKS_A_SECOND
 
 
 def encode(folder: Path, rate: int, path: Path) -> None:
@@ -58,6 +59,23 @@ def boxmot(name: str, weights: Path, cores: int) -> Callable[[Path], list[Boxes]
         return list(found.values())
 
     return run
+
+
+def general(name: str, path: Path, detector: Detector) -> list[Boxes]:
+    """A tracker of the `trackers` package, on the frames that reidsdk looks at."""
+    import supervision
+    import trackers
+
+    tracker = getattr(trackers, name)(frame_rate=LOOKS_A_SECOND)
+    found: dict[int, Boxes] = defaultdict(dict)
+    with Video(path) as video:
+        for frame in video.frames(0, LOOKS_A_SECOND):
+            rows = detector(frame.pixels())
+            seen = tracker.update(supervision.Detections(rows[:, :4], confidence=rows[:, 4]))
+            for box, number in zip(seen.xyxy, seen.tracker_id, strict=True):
+                if number >= 0:
+                    found[number][frame.number] = box
+    return list(found.values())
 
 
 def show(name: str, scores: Scores, seconds: float, length: float, note: str = "") -> None:
@@ -104,6 +122,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     parser.add_argument("--osnet", type=Path)
     parser.add_argument("--trackers", nargs="+", default=["botsort"], help="BoxMOT's")
+    parser.add_argument("--general", action="store_true", help="also the `trackers` package")
     parser.add_argument("--only", default="", help="the start of the sequences' names")
     given = parser.parse_args()
     embedder, detector = Embedder(given.model, threads=given.threads), Detector()
@@ -123,6 +142,9 @@ def main() -> None:
             theirs, taken = run(path), time.perf_counter() - start
             note = f"; reidsdk is {taken / ours:.1f}x as fast"
             show(f"BoxMOT {name}", truth.score(theirs), taken, length, note)
+        for name in ("ByteTrackTracker", "OCSORTTracker") if given.general else ():
+            purity = truth.score(general(name, path, detector)).purity
+            print(f"  {name:<18} one person {purity:.1%}")
         if folder.name == "PETS09-S2L1":
             returns(path, truth, embedder, found, scores.shown)
 

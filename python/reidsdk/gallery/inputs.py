@@ -2,14 +2,13 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import GalleryError, ImageError, InputError, ReidError, VideoError
+from reidsdk.files import Paths, as_paths
 from reidsdk.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_files
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.index_run import pictures_of, unlabelled
@@ -22,8 +21,6 @@ from reidsdk.gallery.witnesses import Witnesses
 from reidsdk.progress import Progress
 from reidsdk.video.decoding import Video
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
 
 class Inputs:
     """The `folders` that were given, and the `videos` given or found in them.
@@ -32,13 +29,13 @@ class Inputs:
     """
 
     def __init__(self, sources: Paths, recording: Recording | None = None) -> None:
-        given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        given = as_paths(sources, "sources")
         self.recording = recording or Recording()
         self.folders: list[str] = []
         self.videos: dict[Path, str] = {}
         self.unreadable: dict[Path, str] = {}
         self._strays: set[Path] = set()  # videos among crops, which must not hold those up
-        for path in map(Path, given):
+        for path in given:
             if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
                 raise ImageError(f"{path}: not a folder or a video; give the picture's folder")
             if path.is_file() or (path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()):

@@ -9,9 +9,10 @@ from pathlib import Path
 from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
+from reidsdk.files import Paths, as_paths
 from reidsdk.gallery import Gallery, embedder_for
 from reidsdk.gallery.indexing import Naming
-from reidsdk.gallery.inputs import Inputs, Paths
+from reidsdk.gallery.inputs import Inputs
 from reidsdk.models.card import as_cosine
 from reidsdk.people.census import Census, take_census
 from reidsdk.people.footage import write_video
@@ -94,7 +95,7 @@ def count_people(
 
 
 def _gallery_or_inputs(source: Paths) -> Path | list[Path]:
-    paths = [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
+    paths = as_paths(source, "source")
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: no such folder or gallery, and no such video")

@@ -9,7 +9,7 @@ from reidsdk.calibration.thresholds import threshold_for
 from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
-from reidsdk.files import StrPath, as_paths
+from reidsdk.files import Paths, StrPath, as_paths
 from reidsdk.gallery import Gallery
 from reidsdk.gallery.search import GroupBy
 from reidsdk.gallery.video_indexing import find_places, video_keys
@@ -21,7 +21,7 @@ from reidsdk.reports.sheet import check_sheet_path, write_sheet
 from reidsdk.reports.tables import check_csv_path, write_csv
 from reidsdk.search.results import Findings, Match, Result
 from reidsdk.search.scenes import Choice, gather_queries
-from reidsdk.search.sources import Paths, Pool, check_places, gather, open_embedder
+from reidsdk.search.sources import Pool, check_places, gather, open_embedder
 from reidsdk.video.detection import Detect
 
 
