@@ -21,7 +21,8 @@ LAYERS = [
     {"calibration"},
     {"embedding", "ranking", "datasets"},
     {"models"},
-    {"devices", "driver", "extras", "files", "folders", "formats", "labels", "progress", "threads"},
+    {"devices", "driver", "extras", "folders", "formats", "labels", "progress", "threads"},
+    {"files"},
     {"_core", "chunks", "closeable", "errors"},
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

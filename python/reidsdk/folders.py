@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reidsdk.errors import ImageError
+from reidsdk.files import StrPath
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".png", ".bmp", ".webp", ".gif"),
@@ -35,9 +36,13 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in _SHADOW_FOLDERS
 
 
-def list_files(
-    folder: str | os.PathLike[str], suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-) -> Listing:
+def names_a_picture(name: StrPath) -> bool:
+    """Whether a path, a key or a cell may be a picture's path, by its suffix."""
+    text = os.fspath(name)
+    return text.lower().endswith(IMAGE_SUFFIXES) and "\0" not in text
+
+
+def list_files(folder: StrPath, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> Listing:
     """Lists the files with these lower-case suffixes in `folder` and below it, in order of name.
 
     Links are followed, but not round in a circle. A locked subfolder, and a pipe, device or broken
@@ -52,7 +57,7 @@ def list_files(
     return Listing(files, unreadable)
 
 
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+def find_images(folder: StrPath) -> list[Path]:
     """Lists the pictures in `folder` and below it, by suffix and in order of name.
 
     A locked subfolder or a broken link is listed too, so that opening it reports it and no picture

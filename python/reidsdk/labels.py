@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reidsdk.errors import InputError
 
@@ -21,6 +22,7 @@ FIRST_DATE = 788_918_400
 Name: TypeAlias = str | int | os.PathLike[str]
 Names: TypeAlias = Name | Iterable[Name | None] | None
 Time: TypeAlias = float | datetime
+Times: TypeAlias = Time | ArrayLike | list[Time]
 Between: TypeAlias = tuple[Time | None, Time | None]
 
 

@@ -56,7 +56,8 @@ def test_pooled_scores_are_those_of_each_tracks_mean(cameras):
     expected = measure_scores(means, people[::3], gallery_size=20).threshold(0.1)
     scaled = rows * np.arange(1, 481)[:, None]
     scores = measure_scores(scaled, people, cameras=cameras, gallery_size=20, pooled=True)
-    assert astuple(scores.threshold(0.1)) == pytest.approx((*astuple(expected)[:4], True), abs=1e-4)
+    wanted = astuple(replace(expected, pooled=True))
+    assert astuple(scores.threshold(0.1)) == pytest.approx(wanted, abs=1e-4)
 
 
 def test_a_rate_past_the_evidence_is_refused_and_the_one_offered_is_not():

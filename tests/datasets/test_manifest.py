@@ -1,7 +1,8 @@
 import pytest
 
 from reidsdk.datasets import Crop, read_dataset
-from reidsdk.datasets.table import HEADINGS, read_records
+from reidsdk.datasets.columns import HEADINGS
+from reidsdk.datasets.table import read_records
 from reidsdk.errors import DatasetError
 
 CLEAN = "path,person,camera\na/1.jpg,007,gate\na/2.jpg,7,\n"

@@ -218,7 +218,7 @@ def test_a_careful_writer_does_not_undo_an_erasure(gallery):
     gallery.remove(person=3)
     gallery.remove("1")
     gallery.expire(1)
-    assert gallery.discard(["2", "4"], cameras=2) == 1
+    assert gallery.discard(["2", "absent"]) == 1
     names, people = ["0", "1", "2", "5", "of 3", "new"], [0, 1, 2, 5, 3, 4]
     assert gallery.add_unless_erased(names, ROWS[:6], people, held=["0", "5"]) == ["0", "1", "of 3"]
     assert [name in gallery for name in names] == [False, False, True, True, False, True]
@@ -238,7 +238,7 @@ def test_a_careful_writer_does_not_undo_an_erasure(gallery):
         lambda gallery: gallery.search(QUERIES, threshold="high"),
         lambda gallery: gallery.expire("30d"),
         lambda gallery: gallery.expire(timedelta(days=30)),
-        lambda gallery: gallery.discard(cameras="1"),
+        lambda gallery: gallery.discard(None),
         lambda gallery: gallery.store_site("text"),
         lambda gallery: gallery.backup(None),
         lambda gallery: Gallery(None),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -251,7 +252,8 @@ def test_reembed_takes_in_what_others_do_meanwhile_and_reads_videos(shop, other)
             gallery.remove(person="ann")
         shop.index()
 
-    done = reembed(shop.path, other, video_crops=lambda file, places: [crop], progress=meddle)
+    with mock.patch("reidsdk.gallery.reembedding.read_crops", lambda file, places: [crop]):
+        done = reembed(shop.path, other, progress=meddle)
     with Gallery(shop.path, other) as gallery:
         assert {entry.person for entry in gallery.entries()} == {"bob", "cyd", "dee", None}
         assert (done.entries, gallery.places(place.key)) == (8, [place])

@@ -51,7 +51,10 @@ def audit(
     *,
     progress: Progress | None = None,
 ) -> Audit:
-    """Tries `read` once on every picture; it raises `ImageError` for one that cannot be used."""
+    """Finds what is wrong with `dataset`, by trying `read` once on each of its pictures.
+
+    `read` raises `ImageError` for one that cannot be used. `progress` counts them.
+    """
     crops = dataset.train + dataset.query + dataset.gallery
     paths = dict.fromkeys(crop.path for crop in crops)
     unreadable = {}

@@ -1,6 +1,5 @@
 """Reads a data set. A layout that its folders and names do not make certain must be stated."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,6 +19,7 @@ from reidsdk.datasets.names import (
 )
 from reidsdk.datasets.patterns import compile_layout
 from reidsdk.errors import DatasetError, UnlabelledError
+from reidsdk.files import StrPath
 from reidsdk.folders import find_images, is_clutter
 
 # The names that each split's folder goes by, the preferred one first.
@@ -36,10 +36,8 @@ _CAMERA_IN_NAME = re.compile(
 )
 
 
-def read_dataset(
-    path: str | os.PathLike[str], *, layout: str | None = None, seed: int = 0
-) -> Dataset:
-    """Reads labelled crops from a folder or a CSV file. No picture is opened.
+def read_dataset(path: StrPath, *, layout: str | None = None, seed: int = 0) -> Dataset:
+    """Reads labelled crops from the folder or CSV file at `path`. No picture is opened.
 
     `layout` says where the labels are, when that is not certain. For a folder it is how each
     picture's path starts, such as "{camera}/{person}/" or "{split}/{person}_". For a CSV file it

@@ -8,7 +8,7 @@ from reidsdk.datasets.dataset import JUNK, Crop, Dataset
 from reidsdk.datasets.names import NOBODY, SPLITS, Spellings
 from reidsdk.datasets.table import read_records
 from reidsdk.errors import DatasetError
-from reidsdk.folders import IMAGE_SUFFIXES
+from reidsdk.folders import names_a_picture
 
 # How pandas, R, databases, spreadsheets and people write an empty cell.
 _EMPTY = re.compile(r"|nan|NaN|NA|<NA>|[nN]/[aA]|None|null|NULL|\\N|[-?]+|#N/A|#[A-Z/0]+[!?]")
@@ -22,7 +22,7 @@ def read_manifest(path: Path, layout: str | None = None) -> Dataset:
     people, cameras, folder = Spellings(), Spellings(), path.parent
     for where, cells in read_records(path, HEADINGS, ("path", "person"), stated):
         person, camera = cells["person"], cells.get("camera", "")
-        if not cells["path"].lower().endswith(IMAGE_SUFFIXES):
+        if not names_a_picture(cells["path"]):
             raise DatasetError(f"{where}: {cells['path'][:80]!r} is not the path of a picture")
         if _EMPTY.fullmatch(person) or NOBODY.fullmatch(person):
             raise DatasetError(

@@ -21,11 +21,12 @@ def shuffled(people: Iterable[str], seed: int) -> list[str]:
 def hold_out(
     crops: Iterable[Crop], people: int | float = 0.1, *, seed: int = 0, name: str = "held out"
 ) -> Dataset:
-    """Moves some people's crops into a query and a gallery; the other people are the training set.
+    """Makes a data set `name` of `crops`, with people whom `seed` picks as its query and gallery.
 
     `people` is a count or a share; 1.0 takes everybody who can be matched. A person can be matched
     if two cameras saw them. Where fewer than two people were, two pictures are enough and the
     held-out crops lose their cameras, since the camera rule would leave nothing to score.
+    Raises `DatasetError` if too few people can be matched.
     """
     crops = tuple(crops)
     pictures: dict[str, list[Crop]] = defaultdict(list)

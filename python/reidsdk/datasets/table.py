@@ -8,11 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
-from reidsdk.datasets.columns import HEADINGS, Header, Headings, column_of, states
+from reidsdk.datasets.columns import Header, Headings, column_of, states
 from reidsdk.errors import DatasetError, UnlabelledError
-from reidsdk.folders import IMAGE_SUFFIXES
-
-__all__ = ["HEADINGS", "read_records"]
+from reidsdk.folders import names_a_picture
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 30
@@ -78,7 +76,7 @@ def _find_table(
         top = list(itertools.islice(_rows(path, text, separator, strict=False), _TITLE_ROWS))
         rows = [row for _, row in top]
         # The data start at the first row that has a picture in it.
-        data = next((n for n, row in enumerate(rows) if any(map(_is_picture, row))), len(rows))
+        data = next((n for n, row in enumerate(rows) if any(map(names_a_picture, row))), len(rows))
         known = [sum(map(is_heading, row)) for row in rows[:data]]
         if any(known):
             data = max(range(data), key=lambda number: (known[number], number)) + 1
@@ -99,10 +97,6 @@ def _find_table(
     width = max(map(len, rows[data:]))
     names = list(headings)[: 1 if width == 1 else None]
     return separator, data, names + [""] * (width - len(names) if stated else 0)
-
-
-def _is_picture(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES)
 
 
 def _rows(

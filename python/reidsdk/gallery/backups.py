@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from reidsdk.errors import GalleryError, InputError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, replacing
 from reidsdk.gallery.entries import KEY, ORIGIN, PERSON, as_path
 from reidsdk.gallery.erasure import crop_marks
 from reidsdk.gallery.origins import content_of
@@ -18,7 +18,7 @@ from reidsdk.gallery.storage.database import IN_MEMORY, DamagedError, Database
 from reidsdk.gallery.storage.ledger import Erasure
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Header, Segment
-from reidsdk.gallery.storage.store import Store, opened
+from reidsdk.gallery.storage.store import Store, has_data, opened
 
 _Twin: TypeAlias = tuple[str | None, str | None, str]
 
@@ -32,9 +32,9 @@ class Restored(NamedTuple):
     before: int
 
 
-def back_up(replica: Replica, path: str | os.PathLike[str]) -> int:
+def back_up(replica: Replica, path: StrPath) -> int:
     """See `Gallery.backup`."""
-    if _has_data(path):
+    if has_data(path):
         _refuse_same_file(replica.path, path)
         try:
             with opened(path) as earlier:
@@ -50,8 +50,8 @@ def back_up(replica: Replica, path: str | os.PathLike[str]) -> int:
 
 
 def restore(
-    path: str | os.PathLike[str],
-    backup: str | os.PathLike[str],
+    path: StrPath,
+    backup: StrPath,
     *,
     readmit: bool = False,
     dry_run: bool = False,
@@ -68,7 +68,7 @@ def restore(
         known, before = source.header, 0
         erasures: list[Erasure] = []
         twins: set[_Twin] = set()
-        if _has_data(path):
+        if has_data(path):
             _refuse_same_file(path, backup)
             try:
                 with opened(path) as target:
@@ -149,7 +149,7 @@ def _twins(store: Store) -> set[_Twin]:
 
 
 @contextmanager
-def _checked(path: str | os.PathLike[str], name: str) -> Iterator[Store]:
+def _checked(path: StrPath, name: str) -> Iterator[Store]:
     """A gallery to read, once every checksum in it has passed."""
     with opened(path) as store:
         try:
@@ -163,7 +163,7 @@ def _checked(path: str | os.PathLike[str], name: str) -> Iterator[Store]:
 
 
 @contextmanager
-def _blank(path: str | os.PathLike[str] | None, known: Header) -> Iterator[Store]:
+def _blank(path: StrPath | None, known: Header) -> Iterator[Store]:
     """An empty gallery with `known`'s counts, to take the place of `path` or to be thrown away."""
     with ExitStack() as stack:
         file = str(stack.enter_context(_replacing(path))) if path else IN_MEMORY
@@ -177,17 +177,13 @@ def _blank(path: str | os.PathLike[str] | None, known: Header) -> Iterator[Store
 
 
 @contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def _replacing(path: StrPath) -> Iterator[Path]:
     with replacing(path) as partial:
         yield partial
         # SQLite would roll the old file's journal back into the new file.
         Path(f"{os.path.realpath(path)}-journal").unlink(missing_ok=True)
 
 
-def _has_data(path: str | os.PathLike[str]) -> bool:
-    return Path(path).is_file() and Path(path).stat().st_size > 0
-
-
-def _refuse_same_file(path: str | os.PathLike[str], backup: str | os.PathLike[str]) -> None:
+def _refuse_same_file(path: StrPath, backup: StrPath) -> None:
     if Path(path).exists() and Path(path).samefile(backup):
         raise InputError(f"{backup}: it is the gallery itself; name another file as the backup")

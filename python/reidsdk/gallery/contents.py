@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reidsdk.errors import InputError
+from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import Entry
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.naming import Naming, Sources, folder_of, upwards
-from reidsdk.gallery.origins import names_a_picture
 from reidsdk.gallery.survey import is_gone, known_entries
 from reidsdk.labels import Names, as_names
 from reidsdk.models.named import name_of

@@ -1,13 +1,14 @@
 """What a gallery says about each vector, and the checks on what callers give for it."""
 
 import os
-from typing import Any, NamedTuple
+from time import time as now
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reidsdk.errors import InputError
-from reidsdk.labels import as_distinct_names, as_name, as_seconds, listed
+from reidsdk.labels import as_distinct_names, as_name, as_seconds, one_each
 
 
 class Entry(NamedTuple):
@@ -49,21 +50,18 @@ def as_path(path: object, what: str) -> str:
 def label_table(
     keys: object, person: object, camera: object, time: object, track: object, stamp: object
 ) -> tuple[NDArray[np.object_], NDArray[np.float64]]:
-    """Checks `Gallery.add`'s labels, and gives the table of names and the times."""
+    """Checks `Gallery.add`'s labels, and gives the table of names and the times, by default now."""
     distinct = as_distinct_names(keys, "key")
-
-    def each(values: object, what: str) -> list[Any]:
-        items = listed(values, len(distinct))
-        if len(items) != len(distinct):
-            raise InputError(
-                f"{len(items)} values of {what} for {len(distinct)} keys; give one for each key, "
-                "or a single value for all"
-            )
-        return items
-
     names = np.empty((len(distinct), len(NAME_COLUMNS)), object)
     names[:, KEY] = distinct
     for column, values in {PERSON: person, CAMERA: camera, TRACK: track, STAMP: stamp}.items():
         what = NAME_COLUMNS[column]
-        names[:, column] = [None if v is None else as_name(v, what) for v in each(values, what)]
-    return names, np.array([as_seconds(value, "time") for value in each(time, "time")], np.float64)
+        given = one_each(values, len(names), what, "key")
+        names[:, column] = [None if each is None else as_name(each, what) for each in given]
+    times = one_each(now() if time is None else time, len(names), "time", "key")
+    return names, np.array([as_seconds(each, "time") for each in times], np.float64)
+
+
+def unlabelled(key: str) -> Entry:
+    """An entry with a key and nothing else."""
+    return Entry(key, None, None, 0.0, None, None)

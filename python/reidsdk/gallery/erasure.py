@@ -1,32 +1,19 @@
 """Erasing entries so that they stay erased, and adding only what was not erased."""
 
 import os
-import time
 from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import InputError
+from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import KEY, ORIGIN, PERSON, STAMP
-from reidsdk.gallery.origins import (
-    content_of,
-    digest_of,
-    is_indexed,
-    likeness,
-    names_a_picture,
-    place_of,
-)
+from reidsdk.gallery.origins import content_of, digest_of, is_indexed, likeness, place_of
 from reidsdk.gallery.storage.ledger import Ledger
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.gallery.storage.table import Table
-from reidsdk.labels import Time, as_seconds
-
-# Earlier times are taken to count from the start of a recording, not to be dates.
-_FIRST_DATE = datetime(1995, 1, 1, tzinfo=UTC).timestamp()
-_YEAR = 366 * 86400
+from reidsdk.labels import FIRST_DATE, Time, as_expiry, as_seconds
 
 
 def crop_marks(ledger: Ledger, names: Sequence[str | None], *, key: bool = True) -> list[int]:
@@ -80,17 +67,13 @@ def expire(edit: Edit, rows: NDArray[np.intp], before: Time) -> None:
 
 def expired(table: Table, before: Time) -> NDArray[np.intp]:
     """The rows that are earlier than `before`, unless that is a number but no likely moment."""
-    limit, now = as_seconds(before, "before"), time.time()
-    if not (isinstance(before, datetime) or _FIRST_DATE <= limit <= now + _YEAR):
+
+    def latest_date() -> float | None:
         times = table.times[table.alive]
-        dated = np.count_nonzero(times >= _FIRST_DATE) >= max(1, len(times) / 2)
-        if dated and not _FIRST_DATE <= limit <= times.max() + _YEAR:
-            year = int(1970 + limit / (365.2425 * 86400))
-            raise InputError(
-                f"before is {before}, which as Unix seconds is in the year {year}: not a moment "
-                "near these entries' dates. Give an aware datetime, or time.time() minus an age"
-            )
-    return np.flatnonzero(table.times < limit)
+        dated = np.count_nonzero(times >= FIRST_DATE) >= max(1, len(times) / 2)
+        return float(times.max()) if dated else None
+
+    return np.flatnonzero(table.times < as_expiry(before, latest_date))
 
 
 def add_unless_erased(edit: Edit, new: Segment, held: Collection[str]) -> list[str]:

@@ -1,51 +1,50 @@
 """`Gallery`: vectors with keys, people, cameras and times, in one file."""
 
-import os
-import time as clock
 from numbers import Real
-from typing import NoReturn, Self
+from typing import NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.calibration.sightings import unit_rows
 from reidsdk.calibration.site import Site
+from reidsdk.closeable import Closeable
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery import calibrating, erasure
 from reidsdk.gallery.backups import back_up
-from reidsdk.gallery.entries import (
-    CAMERA,
-    KEY,
-    ORIGIN,
-    STAMP,
-    Entry,
-    Hit,
-    as_path,
-    label_table,
-)
+from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, STAMP, Entry, Hit, as_path, label_table
 from reidsdk.gallery.origins import Place, place_of
 from reidsdk.gallery.search import GroupBy, allowed, best_hits
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.gallery.storage.store import TIMEOUT
 from reidsdk.gallery.storage.table import Table
-from reidsdk.labels import Between, Names, Time, as_names
+from reidsdk.labels import Between, Names, Time, Times, as_names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
 from reidsdk.ranking import Index, Rerank
 from reidsdk.ranking.arrays import as_integer, as_storable
 
 
-class Gallery:
-    """A searchable set of entries in one SQLite file, or in memory alone for `":memory:"`.
+class Gallery(Closeable):
+    """A searchable set of entries in one SQLite file.
 
-    With an `embedder` (or a model card) a missing file is created, and one of another model is
-    refused. Every change is atomic, and on disk when it returns. Threads may share a gallery, and
-    processes a file; `timeout` is how many seconds to wait for another process's lock.
+    Every change is atomic, and on disk when it returns. Threads may share a gallery, and processes
+    a file.
+
+    Args:
+        path: The file, or `":memory:"` for a gallery in memory alone.
+        embedder: Or a model card. With it, a missing file is created.
+        device, threads: As for `Index`.
+        timeout: How many seconds to wait for another process's lock.
+
+    Raises:
+        GalleryError: The file is missing, damaged or another model's.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: StrPath,
         embedder: HasCard | ModelCard | None = None,
         *,
         device: str = "cpu",
@@ -77,24 +76,30 @@ class Gallery:
         vectors: ArrayLike,
         person: Names = None,
         camera: Names = None,
-        time: Time | ArrayLike | list[Time] | None = None,
+        time: Times | None = None,
         track: Names = None,
         stamp: Names = None,
     ) -> None:
-        """Adds an entry for each key, replacing any that has it.
+        """Adds an entry for each key, replacing any that has it. It also adds what was erased.
 
-        `vectors` is (N, D). Each label is one value for all, or one for each key. `time` is Unix
-        seconds or an aware datetime, and is now if not given, so that `expire` reaches every
-        entry. This call is deliberate, so it also adds what was erased before. A bad value raises
-        `InputError`, and nothing is added.
+        Args:
+            keys: N names, each once.
+            vectors: (N, D).
+            person, camera, track, stamp: One name for all, or one for each key.
+            time: Likewise, in Unix seconds or as aware datetimes. By default it is now, so that
+                `expire` reaches every entry.
+
+        Raises:
+            InputError: A value is bad. Nothing is added.
         """
-        new = self._entries(keys, vectors, person, camera, time, track, stamp)
+        names, times = label_table(keys, person, camera, time, track, stamp)
+        new = Segment.new(names, times, as_storable(vectors, len(names), self.dimension))
         if len(new.serials):
             with self._replica.editing() as edit:
                 # An indexed picture that is given new labels keeps its origin.
-                for names in new.names if stamp is not None else ():
-                    for old in edit.table.names[edit.table.find([names[KEY]])]:
-                        names[ORIGIN] = old[ORIGIN] if old[STAMP] == names[STAMP] else None
+                for row in new.names if stamp is not None else ():
+                    for old in edit.table.names[edit.table.find([row[KEY]])]:
+                        row[ORIGIN] = old[ORIGIN] if old[STAMP] == row[STAMP] else None
                 edit.put(new)
 
     def add_unless_erased(
@@ -103,18 +108,22 @@ class Gallery:
         vectors: ArrayLike,
         person: Names = None,
         camera: Names = None,
-        time: Time | ArrayLike | list[Time] | None = None,
+        time: Times | None = None,
         track: Names = None,
         stamp: Names = None,
         *,
         held: Names = (),
     ) -> list[str]:
-        """As `add`, for a writer that must not undo an erasure. Returns the keys it left out.
+        """As `add`, for a writer that must not undo an erasure. Returns the keys that it left out.
 
-        It leaves out an entry whose key or person any process has given to `remove`, and one whose
-        key is among `held`, the keys that the caller added earlier, but is there no longer.
+        It leaves out an entry whose key or person any process has given to `remove`.
+
+        Args:
+            keys, vectors, person, camera, time, track, stamp: As for `add`.
+            held: The keys that the caller added earlier. One that has gone since is left out too.
         """
-        new = self._entries(keys, vectors, person, camera, time, track, stamp)
+        names, times = label_table(keys, person, camera, time, track, stamp)
+        new = Segment.new(names, times, as_storable(vectors, len(names), self.dimension))
         with self._replica.editing() as edit:
             return erasure.add_unless_erased(edit, new, set(as_names(held, "key")))
 
@@ -148,32 +157,17 @@ class Gallery:
                 erasure.expire(edit, rows, before)
         return len(rows)
 
-    def discard(
-        self, keys: Names = None, *, before: Time | None = None, cameras: Names = None
-    ) -> int:
-        """Erases entries with no note of it, so they may be added again. Returns how many.
-
-        They are those that pass all that is given: these keys, a time earlier than `before` on
-        any clock, these cameras. Raises `InputError` if neither `keys` nor `before` is given.
-        """
-        if keys is None and before is None:
-            raise InputError("discard takes keys or before=, and one of them is needed")
+    def discard(self, keys: Names) -> int:
+        """Erases these `keys` with no note of it, so they may be added again. Returns how many."""
         with self._replica.editing() as edit:
-            table = edit.table
-            rows = (
-                np.flatnonzero(table.alive) if keys is None else table.find(as_names(keys, "key"))
-            )
-            allow = allowed(table, cameras, (None, before))
-            rows = np.unique(rows if allow is None else rows[allow[rows]])
+            rows = np.unique(edit.table.find(as_names(keys, "key")))
             edit.replace(rows)
         return len(rows)
 
     def erased_people(self, people: Names) -> set[str]:
-        """Those of these people whom any process has given to `remove(person=...)`."""
-        names = as_names(people, "person")
+        """Those of `people` whom any process has given to `remove(person=...)`."""
         with self._replica.consulting() as view:
-            ledger = view.store.ledger
-            return {name for name in names if ledger.bars([ledger.mark("person", name)])}
+            return erasure.barred_people(view, as_names(people, "person"), readmit=False)
 
     def search(
         self,
@@ -188,12 +182,18 @@ class Gallery:
     ) -> list[list[Hit]]:
         """Finds up to `k` hits for each query, best first; ties go to the one added earlier.
 
-        `cameras` and `between` (start <= time < end) choose which entries may be returned.
-        `threshold` allows only those whose plain cosine is at least that, whatever ranks them, so
-        an empty list means nobody we know. `group_by` keeps the best hit of each person or track.
-        `queries` is (Q, D) or (D,). Once the gallery is calibrated, cosines are those with the
-        casts taken out, and `query_cameras` names each query's camera, or one for all. A bad
-        value raises `InputError`.
+        Args:
+            queries: (Q, D) or (D,).
+            rerank: As for `Index.search`.
+            cameras, between: Which entries may be returned; `between` is start <= time < end.
+            group_by: Keeps the best hit of each "person" or "track".
+            threshold: The least plain cosine of a hit, whatever ranks it. An empty list then means
+                nobody we know.
+            query_cameras: Each query's camera, or one for all. Once the gallery is calibrated,
+                cosines are those with the cameras' casts taken out.
+
+        Raises:
+            InputError: A value is bad.
         """
         least = None if threshold is None else as_cosine(threshold)
         with self._replica.reading(rerank) as mirror:
@@ -207,12 +207,12 @@ class Gallery:
         self._replica.prepare(rerank)
 
     def entries(self, keys: Names = None) -> list[Entry]:
-        """The labels of these keys, or of every entry in the order added."""
+        """The labels of these `keys`, or of every entry in the order added."""
         with self._replica.reading() as mirror:
             return mirror.table.entries(_rows(mirror.table, keys))
 
     def vectors(self, keys: Names = None) -> NDArray[np.float32]:
-        """The unit vectors of these keys, or of every entry in the order added, casts and all."""
+        """The (N, D) unit vectors of `keys`, or of every entry in the order added, with casts."""
         with self._replica.reading() as mirror:
             if not mirror.site:
                 return mirror.index.vectors(_rows(mirror.table, keys))
@@ -221,7 +221,7 @@ class Gallery:
             return unit_rows(view.fetch(rows).vectors if len(rows) else [], self.dimension)
 
     def places(self, keys: Names = None) -> list[Place | None]:
-        """Where in a video each of these keys, or every entry, was seen; None for other entries."""
+        """Where in a video each of `keys`, or every entry, was seen; None for other entries."""
         with self._replica.reading() as mirror:
             return list(map(place_of, mirror.table.names[_rows(mirror.table, keys), ORIGIN]))
 
@@ -239,7 +239,7 @@ class Gallery:
             return mirror.site
 
     def store_site(self, site: Site | None) -> None:
-        """Stores a site in place of any other, or drops it for None.
+        """Stores `site` in place of any other, or drops it for None.
 
         Raises `InputError` for a site that was learnt with another model.
         """
@@ -251,7 +251,7 @@ class Gallery:
             edit.store.write_site(site.to_bytes() if site else None)
 
     def threshold(self, false_match_rate: float = 0.01) -> Threshold:
-        """The threshold that lets about this share of strangers match here, for `search`.
+        """The threshold that lets about `false_match_rate` of strangers match here, for `search`.
 
         It is the one that `calibrate` placed, if there is one for the rate and the gallery's size
         now, and otherwise that of the embedder's card. Raises `InputError` if neither has one.
@@ -264,13 +264,13 @@ class Gallery:
             return sorted(set(mirror.table.names[:, CAMERA].tolist()) - {None})
 
     def new_numbers(self, count: int) -> range:
-        """Numbers for new people, from 1 up. The file never gives one out twice."""
+        """`count` numbers for new people, from 1 up. The file never gives one out twice."""
         if (count := as_integer(count, "count")) < 0:
             raise InputError(f"count is {count}; give 0 or more")
         return self._replica.draw_numbers(count)
 
-    def backup(self, path: str | os.PathLike[str]) -> int:
-        """Writes a copy that only its owner can read, and returns its number of entries.
+    def backup(self, path: StrPath) -> int:
+        """Writes a copy at `path` that only its owner can read, and returns its number of entries.
 
         It replaces an earlier backup whole or not at all, and raises `InputError` for any other
         file. `reidsdk.gallery.restore` puts it back.
@@ -289,31 +289,11 @@ class Gallery:
         with self._replica.reading() as mirror:
             return bool(mirror.table.find(as_names([key], "key")).size)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __reduce__(self) -> NoReturn:
         raise InputError("a Gallery cannot be pickled or copied; open its path in each process")
 
     def __repr__(self) -> str:
         return f"Gallery({self.path!r}, model {self.model_name!r})"
-
-    def _entries(
-        self,
-        keys: Names,
-        vectors: ArrayLike,
-        person: Names,
-        camera: Names,
-        time: object,
-        track: Names,
-        stamp: Names,
-    ) -> Segment:
-        when = clock.time() if time is None else time
-        names, times = label_table(keys, person, camera, when, track, stamp)
-        return Segment.new(names, times, as_storable(vectors, len(names), self.dimension))
 
 
 def _rows(table: Table, keys: Names) -> NDArray[np.intp]:

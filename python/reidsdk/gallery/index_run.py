@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.chunks import chunks
 from reidsdk.embedding import Embedder
 from reidsdk.errors import ImageError, InputError
 from reidsdk.folders import VIDEO_SUFFIXES, Listing, list_files
-from reidsdk.gallery.entries import ORIGIN, Entry, label_table
+from reidsdk.gallery.entries import ORIGIN, Entry, label_table, unlabelled
 from reidsdk.gallery.erasure import admit, barred_people
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative, upwards
@@ -95,7 +96,7 @@ class Run:
         tangled, plain = list[_Change](), list[_Change]()
         for change in self._rewrites:
             (tangled if change.entry.key in taken else plain).append(change)
-        for changes in [*_chunks(plain), tangled] if tangled else _chunks(plain):
+        for changes in filter(None, [*chunks(plain, _COMMIT_ENTRIES), tangled]):
             with self._replica.editing() as edit:
                 named = [c for c in changes if c.old and c.entry.person != c.old.entry.person]
                 barred = barred_people(edit, {c.entry.person for c in named}, readmit=self._readmit)
@@ -215,7 +216,7 @@ class Run:
             else:
                 changes.append(_Change(entry, picture.origin, old, "updated" if old else "added"))
         wanted: dict[Path, _Change] = {}
-        for some in _chunks(changes):
+        for some in chunks(changes, _COMMIT_ENTRIES):
             admitted: Iterable[bool] = [True] * len(some)
             names = _names(some)[0]
             if self._any_erased and not self._readmit:
@@ -265,15 +266,6 @@ def _rows(edit: Edit, olds: Iterable[Known | None]) -> list[int]:
         for row in table.find([old.entry.key]).tolist()
         if (table.serials[row], table.names[row, ORIGIN]) == (old.serial, old.origin)
     ]
-
-
-def unlabelled(key: str) -> Entry:
-    """An entry with a key and nothing else."""
-    return Entry(key, None, None, 0.0, None, None)
-
-
-def _chunks(changes: list[_Change]) -> list[list[_Change]]:
-    return [changes[at : at + _COMMIT_ENTRIES] for at in range(0, len(changes), _COMMIT_ENTRIES)]
 
 
 def _names(changes: Sequence[_Change]) -> tuple[NDArray[np.object_], NDArray[np.float64]]:

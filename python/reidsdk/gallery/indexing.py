@@ -8,6 +8,7 @@ from typing import Any
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.index_run import Run
 from reidsdk.gallery.naming import Naming as Naming
@@ -41,7 +42,7 @@ class Indexed:
 def index_folder(
     gallery: Gallery,
     embedder: Embedder,
-    folder: str | os.PathLike[str],
+    folder: StrPath,
     *,
     naming: Naming | None = None,
     keep_missing: bool = False,
@@ -51,15 +52,20 @@ def index_folder(
 ) -> Indexed:
     """Embeds a folder's new and changed pictures, and makes entries follow those that moved.
 
-    A key is the picture's absolute path, and its time is the file's. `naming` gives the labels,
-    and is remembered for the folder. The entry of a picture that was deleted from among others is
-    erased, unless `keep_missing`; those of a folder that has vanished or emptied are kept, unless
-    `prune`. A picture whose entry was removed or expired is left out, and so is any picture of a
-    person who was removed, unless `readmit`.
+    Work is committed as it goes, so a run that was stopped goes on from there.
 
-    Work is committed as it goes, so a run that was stopped goes on from there. Raises `ImageError`
-    for a folder with no pictures, and `InputError` for another model or a path that `naming` does
-    not fit; nothing has changed then.
+    Args:
+        gallery, embedder: Of one model.
+        folder: A key is a picture's absolute path in it, and its time is the file's.
+        naming: Gives the labels, and is remembered for the folder.
+        keep_missing: Keeps the entry of a picture that was deleted from among others.
+        prune: Also erases the entries of a folder that has vanished or emptied.
+        readmit: Also adds pictures that were removed or expired, and those of removed people.
+        progress: Called with the pictures embedded and their total.
+
+    Raises:
+        InputError: There are no pictures, the model is another, or `naming` does not fit a path.
+            Nothing has changed.
     """
     if embedder.card.fingerprint != gallery.fingerprint:
         raise InputError(

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import GalleryError, ImageError, InputError, ReidError, VideoError
-from reidsdk.files import Paths, as_paths
-from reidsdk.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_files
+from reidsdk.files import Paths, StrPath, as_paths
+from reidsdk.folders import VIDEO_SUFFIXES, list_files, names_a_picture
+from reidsdk.gallery.entries import unlabelled
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.index_run import pictures_of, unlabelled
+from reidsdk.gallery.index_run import pictures_of
 from reidsdk.gallery.indexing import COUNTS, Indexed, index_folder
 from reidsdk.gallery.model import embedder_for
 from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative
@@ -36,7 +37,7 @@ class Inputs:
         self.unreadable: dict[Path, str] = {}
         self._strays: set[Path] = set()  # videos among crops, which must not hold those up
         for path in given:
-            if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file():
+            if names_a_picture(path) and path.is_file():
                 raise ImageError(f"{path}: not a folder or a video; give the picture's folder")
             if path.is_file() or (path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir()):
                 self.videos.setdefault(path.parent.resolve() / path.name, path.name)
@@ -155,9 +156,9 @@ class Inputs:
 
 
 def index_into(
-    path: str | os.PathLike[str],
+    path: StrPath,
     sources: Paths,
-    model: str | os.PathLike[str] | None = None,
+    model: StrPath | None = None,
     *,
     device: str | None = None,
     threads: int | None = None,
@@ -168,12 +169,16 @@ def index_into(
     readmit: bool = False,
     progress: Progress | None = None,
 ) -> Indexed:
-    """Puts folders and videos in the gallery file at `path`, which is created if need be.
+    """Puts folders and videos in a gallery file, and says what changed.
 
-    Each folder's pictures go through `index_folder`, and each video, given or found in a folder,
-    through `index_video`; see those for the other arguments and the errors. `naming` can give a
-    video's camera and start too. `model`, `device` and `threads` are as for `embedder_for`.
-    `progress` counts bytes of video, and then each folder's pictures.
+    Args:
+        path: The gallery file, which is created if need be.
+        sources: Videos, and folders of pictures or videos.
+        model, device, threads: As for `embedder_for`.
+        naming, keep_missing, prune, readmit: As for `index_folder`, whose errors it raises.
+            `naming` can give a video's camera and start too.
+        recording: As for `index_video`, whose errors it raises for a video that is given alone.
+        progress: Counts bytes of video, and then each folder's pictures.
     """
     inputs = Inputs(sources, recording)
     with embedder_for(path, model, device, threads) as embedder:

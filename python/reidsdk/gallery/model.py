@@ -1,28 +1,26 @@
 """Which model a gallery's vectors are from."""
 
-import os
-from pathlib import Path
-
 from reidsdk.embedding import Embedder
 from reidsdk.errors import GalleryError
+from reidsdk.files import StrPath
 from reidsdk.gallery.storage.segments import Header
-from reidsdk.gallery.storage.store import opened
+from reidsdk.gallery.storage.store import has_data, opened
 from reidsdk.models.card import ModelCard
 from reidsdk.models.named import name_of
 
 
 def embedder_for(
-    path: str | os.PathLike[str],
-    model: str | os.PathLike[str] | None = None,
+    path: StrPath,
+    model: StrPath | None = None,
     device: str | None = None,
     threads: int | None = None,
 ) -> Embedder:
-    """Opens the `Embedder` for a gallery file: `model`, or else the named model that made it.
+    """Opens `model`, or else the named model that made the gallery at `path`.
 
-    With no `model` and no file yet, that is the starter. The other arguments are the Embedder's.
+    With no `model` and no file yet, that is the starter. `device` and `threads` are its own.
     Raises `GalleryError` if the gallery's model is a file of your own, which `model` must name.
     """
-    if model is None and Path(path).is_file() and Path(path).stat().st_size:
+    if model is None and has_data(path):
         with opened(path) as store:
             header = store.header
         if (model := name_of(header.fingerprint)) is None:

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import NamedTuple
@@ -11,11 +10,10 @@ from typing import NamedTuple
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import Entry
 from reidsdk.gallery.storage.ledger import Ledger
-from reidsdk.labels import as_name, as_names, as_seconds
+from reidsdk.labels import FIRST_DATE, as_name, as_names, as_seconds, is_moment
 
 _LABELS = ("person", "camera", "track")
 _DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[012])[0-3]\d")
-_YEAR = 366 * 86400
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,8 @@ class Naming:
         except ValueError as error:
             raise InputError(f"{entry.key}: {error}") from error
         # Read as seconds, 20260501 would expire at once, and 202605011430 never.
-        if "time" in found and (_DAY.fullmatch(found["time"]) or seconds > time.time() + _YEAR):
+        too_late = seconds > FIRST_DATE and not is_moment(seconds)
+        if "time" in found and (too_late or _DAY.fullmatch(found["time"])):
             raise InputError(
                 f"{entry.key}: its time is {found['time']}, which is not Unix seconds; leave the "
                 "group time out of the pattern, and the file's own time is used"

@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from reidsdk.folders import IMAGE_SUFFIXES
+from reidsdk.files import StrPath
+from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import KEY, ORIGIN, STAMP
 
 _STAMP = "file "
@@ -52,7 +53,7 @@ def is_indexed(names: Sequence[str | None]) -> bool:
     return (names[STAMP] or "").startswith(_STAMP) and place_of(names[ORIGIN]) is None
 
 
-def file_digest(path: str | os.PathLike[str]) -> str:
+def file_digest(path: StrPath) -> str:
     """A digest of a file's bytes. Raises `OSError`, also for a pipe, which would never end."""
     if not stat.S_ISREG(Path(path).stat().st_mode):
         raise OSError(0, "not a file")
@@ -90,11 +91,6 @@ def file_of(names: Sequence[str | None]) -> str | None:
     """The picture or video that an entry was indexed from."""
     place = place_of(names[ORIGIN])
     return place.file if place else names[KEY] if is_indexed(names) else None
-
-
-def names_a_picture(key: str) -> bool:
-    """Whether a key may be a picture's path."""
-    return key.lower().endswith(IMAGE_SUFFIXES) and "\0" not in key
 
 
 def likeness(key: str, stamp: str | None) -> str:

@@ -1,29 +1,27 @@
 """Moves a gallery to another model, from the pictures that its entries came of."""
 
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.chunks import chunks
 from reidsdk.embedding import Embedder
 from reidsdk.errors import GalleryError, InputError
+from reidsdk.files import StrPath
+from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import ORIGIN
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.origins import Place, digest_of, names_a_picture, place_of
+from reidsdk.gallery.origins import Place, digest_of, place_of
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Header, Segment
 from reidsdk.gallery.survey import Known, known_entries, look_at
 from reidsdk.gallery.videos import forget_videos, video_digest
 from reidsdk.progress import Progress
 from reidsdk.video import read_crops
-
-VideoCrops: TypeAlias = Callable[[str, Sequence[Place]], Iterable[NDArray[np.uint8]]]
-"""Given a video file and places in order of time, gives the RGB pixels of each one's box."""
 
 _SHOWN = 10
 _WRITE_ENTRIES = 4096
@@ -46,26 +44,31 @@ class NoPictureError(GalleryError):
 
 
 def reembed(
-    path: str | os.PathLike[str],
+    path: StrPath,
     embedder: Embedder,
     *,
     prune: bool = False,
     dry_run: bool = False,
-    video_crops: VideoCrops | None = None,
     progress: Progress | None = None,
 ) -> Reembedded:
-    """Gives every entry of the gallery at `path` the vector that `embedder` makes of its picture.
+    """Gives every entry of a gallery the vector that another model makes of its picture.
 
     Keys, labels, order and erasures stay; a fitted site is dropped. The picture is the one that
     was indexed, or the file that the key names. Other processes may go on with the gallery until
     one commit at the end replaces all vectors, so a run that is killed has changed nothing.
 
-    If any entry has no picture, `NoPictureError` lists them and nothing is changed, unless `prune`
-    allows erasing them. `dry_run` only looks for the pictures. `video_crops` replaces the
-    way that crops are read from videos.
+    Args:
+        path: The gallery file.
+        embedder: The new model.
+        prune: Erases the entries that have no picture.
+        dry_run: Only looks for the pictures.
+        progress: Called with the entries done and their total.
+
+    Raises:
+        NoPictureError: Some entries have no picture, and it lists them. Nothing is changed.
     """
     with Gallery(path, threads=1) as gallery:
-        work = _Work(gallery.path, embedder, prune or dry_run, video_crops or read_crops)
+        work = _Work(gallery.path, embedder, prune or dry_run)
         while True:
             with gallery._replica.reading() as mirror:
                 known = known_entries(mirror.table)
@@ -81,9 +84,8 @@ def reembed(
 class _Work:
     """New vectors by serial. They stay in memory, out of which an erasure need not reach them."""
 
-    def __init__(self, path: str, embedder: Embedder, prune: bool, video_crops: VideoCrops) -> None:
+    def __init__(self, path: str, embedder: Embedder, prune: bool) -> None:
         self._path, self._embedder, self._prune = path, embedder, prune
-        self._video_crops = video_crops
         self._vectors: dict[int, NDArray[np.float32]] = {}
         self._origins: dict[int, str] = {}
         self._videos: dict[str, str] = {}
@@ -127,10 +129,7 @@ class _Work:
         for video, pairs in videos.items():
             places, olds = zip(*sorted(pairs, key=lambda pair: pair[0].seconds), strict=True)
             try:
-                crops = self._video_crops(video, places)
-                vectors = self._embedder.embed(iter(crops), color="rgb")
-                if len(vectors) != len(olds):
-                    raise InputError(f"{len(vectors)} of its {len(olds)} crops could be read")
+                vectors = self._embedder.embed(read_crops(video, places), color="rgb")
                 self._vectors |= {old.serial: v for old, v in zip(olds, vectors, strict=True)}
             except InputError as error:
                 self._fail(olds, str(error))
@@ -151,10 +150,9 @@ class _Work:
             return Segment.new(names, table.times[rows], np.array([self._vectors[s] for s in some]))
 
         rows = live[embedded]
-        parts = (rows[at : at + _WRITE_ENTRIES] for at in range(0, len(rows), _WRITE_ENTRIES))
         forget_videos(edit, live[~embedded])
         model = Header(card.name, card.fingerprint, card.dimension)
-        edit.store.rewrite(model, map(segment, parts), None)
+        edit.store.rewrite(model, map(segment, chunks(rows, _WRITE_ENTRIES)), None)
         return Reembedded(len(rows), dict(self.failed[s] for s in serials if s in self.failed))
 
     def _check(self, known: Known) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery.entries import KEY, ORIGIN, Entry
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.model import check_model
@@ -38,7 +39,7 @@ class Recording:
     camera: str | None = None
     start: Time | None = None
     detector: Detect | None = None
-    boxes: str | os.PathLike[str] | None = None
+    boxes: StrPath | None = None
     zoom: int | None = None
 
     def __post_init__(self) -> None:
@@ -77,7 +78,7 @@ class IndexedVideo(NamedTuple):
 def index_video(
     gallery: Gallery,
     embedder: Embedder,
-    video: str | os.PathLike[str],
+    video: StrPath,
     recording: Recording | None = None,
     *,
     person: str | None = None,

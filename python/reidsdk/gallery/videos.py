@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.errors import GalleryError, InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery.entries import KEY, ORIGIN, label_table
 from reidsdk.gallery.erasure import admit
 from reidsdk.gallery.gallery import Gallery
 from reidsdk.gallery.origins import Place, digest_of, place_of, video_origin
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
-from reidsdk.labels import Names, Time
+from reidsdk.labels import Names, Times
 from reidsdk.ranking.arrays import as_storable
 
 _SAMPLES = 32
 _SAMPLE_BYTES = 2**16
 
 
-def video_digest(path: str | os.PathLike[str]) -> str:
+def video_digest(path: StrPath) -> str:
     """A digest of a video's size and of pieces from all through it. Raises `InputError`."""
     try:
         if not Path(path).is_file():
@@ -47,9 +49,7 @@ class VideoSource:
     erased crops may return. Raises `InputError` if the file cannot be read.
     """
 
-    def __init__(
-        self, gallery: Gallery, path: str | os.PathLike[str], *, readmit: bool = False
-    ) -> None:
+    def __init__(self, gallery: Gallery, path: StrPath, *, readmit: bool = False) -> None:
         self.path = str(Path(path).parent.resolve() / Path(path).name)
         self._gallery, self._readmit = gallery, readmit
         self.digest = video_digest(path)
@@ -63,7 +63,7 @@ class VideoSource:
         self,
         places: Sequence[Place],
         vectors: ArrayLike,
-        time: Time | ArrayLike | list[Time],
+        time: Times,
         person: Names = None,
         camera: Names = None,
         track: Names = None,
@@ -90,7 +90,7 @@ class VideoSource:
                     "gallery was restored; index it again"
                 )
             new = new.take(admit(edit, new.names, readmit=self._readmit))
-            replaced = [] if self._record else self._overwritten(edit)
+            replaced = [] if self._record else _live_rows(edit, self._has_overwritten)
             forget_videos(edit, np.array(replaced, np.intp))
             edit.put(new, replaced)
             ledger.write_record("video", self.digest, {"state": state, "finished": finished})
@@ -103,24 +103,18 @@ class VideoSource:
         times = float(place.seconds), float(place.start), float(place.end)
         return Place(self.path, int(place.frame), (left, top, right, bottom), *times)
 
-    def _overwritten(self, edit: Edit) -> list[int]:
-        return [
-            row
-            for (digest, file), rows in edit.table.videos().items()
-            if file == self.path and digest != self.digest
-            for row in rows
-            if edit.table.alive[row]
-        ]
+    def _has_overwritten(self, digest: str | None, file: str) -> bool:
+        return file == self.path and digest != self.digest
+
+    def _has_left(self, digest: str | None, file: str) -> bool:
+        if digest != self.digest or file == self.path:
+            return False
+        with suppress(InputError):
+            return video_digest(file) != self.digest
+        return True
 
     def _follow(self, edit: Edit) -> int:
-        rows = [
-            row
-            for (digest, file), rows in edit.table.videos().items()
-            if digest == self.digest and file != self.path and not self._is_at(file)
-            for row in rows
-            if edit.table.alive[row]
-        ]
-        if rows:
+        if rows := _live_rows(edit, self._has_left):
             moved = edit.fetch(np.array(rows, np.intp))
             for names in moved.names:
                 if place := place_of(names[ORIGIN]):
@@ -129,15 +123,15 @@ class VideoSource:
             edit.put(moved, rows)
         return len(rows)
 
-    def _is_at(self, file: str) -> bool:
-        try:
-            return video_digest(file) == self.digest
-        except InputError:
-            return False
-
 
 def forget_videos(edit: Edit, rows: NDArray[np.intp]) -> None:
     """Drops the progress of these rows' videos, so that one that comes back is indexed again."""
     origins = edit.table.names[rows, ORIGIN].tolist()
     for digest in {digest_of(origin) for origin in origins if place_of(origin)}:
         edit.store.ledger.write_record("video", digest or "", None)
+
+
+def _live_rows(edit: Edit, chosen: Callable[[str | None, str], bool]) -> list[int]:
+    """The rows of the videos that are chosen by their digest and file."""
+    videos = (rows for video, rows in edit.table.videos().items() if chosen(*video))
+    return [row for rows in videos for row in rows if edit.table.alive[row]]

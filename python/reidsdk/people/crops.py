@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from reidsdk.errors import ReidError
+from reidsdk.folders import names_a_picture
 from reidsdk.gallery import Place
-from reidsdk.gallery.origins import names_a_picture
 from reidsdk.people.census import Person, Visit
 from reidsdk.progress import Progress
 from reidsdk.reports.sheet import thumbnail

@@ -11,7 +11,7 @@ from reidsdk.embedding import Embedder, FileVectors
 from reidsdk.embedding.vectors import load_vectors, maker_of
 from reidsdk.errors import ImageError, InputError
 from reidsdk.files import Paths, StrPath, as_paths
-from reidsdk.folders import IMAGE_SUFFIXES, find_images
+from reidsdk.folders import find_images, names_a_picture
 from reidsdk.gallery.model import embedder_for
 from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
@@ -30,7 +30,7 @@ class Pool:
 
 def is_picture(path: Path) -> bool:
     """Whether `path` is named as a picture is, whether or not it exists."""
-    return path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()
+    return names_a_picture(path) and not path.is_dir()
 
 
 def is_saved_vectors(path: Path) -> bool:

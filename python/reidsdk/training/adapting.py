@@ -23,8 +23,7 @@ from reidsdk.errors import DatasetError
 from reidsdk.evaluation.scoring import too_few_people
 from reidsdk.evaluation.vectors import embed_paths
 from reidsdk.files import StrPath
-from reidsdk.gallery.entries import Entry
-from reidsdk.gallery.index_run import unlabelled
+from reidsdk.gallery.entries import Entry, unlabelled
 from reidsdk.gallery.indexing import Naming
 from reidsdk.models.named import is_name
 from reidsdk.people import group

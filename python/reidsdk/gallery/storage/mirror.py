@@ -12,6 +12,7 @@ from reidsdk.gallery.storage.segments import Graph, Segment
 from reidsdk.gallery.storage.store import Store
 from reidsdk.gallery.storage.table import Table
 from reidsdk.ranking import Index
+from reidsdk.threads import Job
 
 _BATCH_BYTES = 8 * 2**20
 _SPARE_ROWS = 1024
@@ -105,41 +106,22 @@ class Mirror:
 
 
 def _in_batches(segments: Iterable[Segment], take: Callable[[Segment], None]) -> None:
-    """Another thread takes each full batch while this one reads the next.
-
-    It is a plain thread, since an executor refuses work once the main thread has returned.
-    """
+    """Another thread takes each full batch while this one reads the next."""
     batch: list[Segment] = []
-    failures: list[Exception] = []
     size, taking = 0, None
-
-    def work(full: Segment) -> None:
-        try:
-            take(full)
-        except Exception as error:
-            failures.append(error)
-
-    def wait() -> None:
-        if taking and taking.is_alive():
-            taking.join()
-        if failures:
-            raise failures.pop()
-
     try:
         for segment in segments:
             batch.append(segment)
             size += segment.vectors.nbytes
             if size >= _BATCH_BYTES:
                 full, batch, size = Segment.join(batch), [], 0
-                wait()
-                taking = threading.Thread(target=work, args=(full,))
-                try:
-                    taking.start()
-                except (
-                    RuntimeError
-                ):  # Early Python 3.12 starts none after the main thread's return.
-                    take(full)
+                if taking:
+                    taking.result()
+                taking = Job(take, full).start()
     finally:
-        wait()
+        if taking:
+            taking.wait()
+    if taking:
+        taking.result()
     if batch:
         take(Segment.join(batch))

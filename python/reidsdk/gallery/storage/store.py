@@ -15,11 +15,14 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.chunks import slices
 from reidsdk.errors import GalleryError
+from reidsdk.files import StrPath
 from reidsdk.formats import check_version
 from reidsdk.gallery.storage import ledger
 from reidsdk.gallery.storage.database import DamagedError, Database
@@ -212,12 +215,12 @@ class Store:
     def write_graph(self, graph: Graph) -> None:
         """Replaces the saved graph."""
         self._execute("DELETE FROM graph")
-        for at in range(0, len(graph.serials), _GRAPH_ENTRIES):
-            serials = graph.serials[at : at + _GRAPH_ENTRIES].astype("<i8").tobytes()
-            neighbours = graph.neighbours[at : at + _GRAPH_ENTRIES].astype("<i4").tobytes()
+        for part in slices(len(graph.serials), _GRAPH_ENTRIES):
+            serials = graph.serials[part].astype("<i8").tobytes()
+            neighbours = graph.neighbours[part].astype("<i4").tobytes()
             self._execute(
                 "INSERT INTO graph VALUES (?, ?, ?, ?)",
-                (at, checksum(serials, neighbours), serials, neighbours),
+                (part.start, checksum(serials, neighbours), serials, neighbours),
             )
 
     def _take_out(self, first: int) -> Segment:
@@ -227,8 +230,7 @@ class Store:
         return segment
 
     def _insert(self, entries: Segment) -> None:
-        for at in range(0, len(entries.serials), self._capacity):
-            segment = entries.take(slice(at, at + self._capacity))
+        for segment in map(entries.take, slices(len(entries.serials), self._capacity)):
             count = len(segment.serials)
             span = (int(segment.serials[0]), int(segment.serials[-1]), self.header.revision, count)
             self._execute(
@@ -261,7 +263,7 @@ class Store:
 
 
 @contextmanager
-def opened(path: str | os.PathLike[str], *, write: bool = False) -> Iterator[Store]:
+def opened(path: StrPath, *, write: bool = False) -> Iterator[Store]:
     """An existing file in one transaction, with nothing loaded into memory."""
     with closing(Database(os.fspath(path), create=False, timeout=TIMEOUT)) as database:
         store = Store(database, None)
@@ -273,3 +275,8 @@ def opened(path: str | os.PathLike[str], *, write: bool = False) -> Iterator[Sto
 
 def _capacity(dimension: int) -> int:
     return min(SEGMENT_ENTRIES, SEGMENT_BYTES // (4 * dimension) or 1)
+
+
+def has_data(path: StrPath) -> bool:
+    """Whether there is a file at `path` that is not empty."""
+    return Path(path).is_file() and Path(path).stat().st_size > 0

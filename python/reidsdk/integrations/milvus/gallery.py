@@ -25,7 +25,7 @@ from reidsdk.integrations.milvus.collection import LABELS, Collection, Filter, R
 from reidsdk.integrations.milvus.connection import Connection
 from reidsdk.integrations.milvus.end import SUFFIX, EndTerms, as_end
 from reidsdk.integrations.milvus.erasures import ERASED, FOR_EVER, Erasures
-from reidsdk.labels import FIRST_DATE, Between, Names, Time, as_expiry, as_names, as_window
+from reidsdk.labels import FIRST_DATE, Between, Names, Time, Times, as_expiry, as_names, as_window
 from reidsdk.models.card import ModelCard, Threshold, as_cosine
 from reidsdk.progress import Progress
 from reidsdk.ranking import END, Index
@@ -90,15 +90,14 @@ class MilvusGallery(Closeable):
         keys: Names,
         vectors: ArrayLike,
         camera: Names = None,
-        time: Time | ArrayLike | list[Time] | None = None,
+        time: Times | None = None,
     ) -> None:
         """Stores (N, D) `vectors` under N `keys`, replacing any rows with those keys.
 
         `camera` and `time` are one value for all, or one for each key. `time` is Unix seconds or an
         aware datetime, and defaults to now. Unlike `load`, this stores a key that was erased.
         """
-        when = clock.time() if time is None else time
-        names, times = entries.label_table(keys, None, camera, when, None, None)
+        names, times = entries.label_table(keys, None, camera, time, None, None)
         unit = self._unit(vectors, len(names))
         rows = zip(names[:, entries.KEY], names[:, entries.CAMERA], times.tolist(), strict=True)
         labels = [
