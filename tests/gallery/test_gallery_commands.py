@@ -13,7 +13,8 @@ from reidsdk import Embedder, Gallery
 from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.errors import InputError
-from reidsdk.gallery import index_run, store_threshold
+from reidsdk.gallery import store_threshold
+from reidsdk.gallery.indexing import run as index_run
 from reidsdk.models.card import Threshold
 from reidsdk.models.engine_file import EngineHeader, Platform, read_engine, write_engine
 from reidsdk.models.onnx_file import STARTER, read_card

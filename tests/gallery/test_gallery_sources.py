@@ -12,7 +12,7 @@ from gallery_support import bytes_in, has_trace, picture, vectors, write_format_
 from reidsdk import Embedder
 from reidsdk.errors import GalleryError, ImageError, InputError
 from reidsdk.gallery import Place
-from reidsdk.gallery.videos import VideoSource
+from reidsdk.gallery.indexing.video_source import VideoSource
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links")
 
@@ -202,7 +202,7 @@ def test_a_file_that_cannot_be_opened_keeps_its_entry(shop, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     shop.files[0].touch()
-    monkeypatch.setattr("reidsdk.gallery.survey.file_digest", locked)
+    monkeypatch.setattr("reidsdk.gallery.indexing.survey.file_digest", locked)
     assert shop.files[0] in shop.index().unreadable
     assert len(shop.labels()) == 9
 

@@ -18,7 +18,7 @@ from reidsdk import Embedder, Gallery
 from reidsdk.cli import main
 from reidsdk.errors import GalleryError, InputError
 from reidsdk.gallery import Place, reembed, restore
-from reidsdk.gallery.videos import VideoSource
+from reidsdk.gallery.indexing.video_source import VideoSource
 from reidsdk.models import named
 from tiny_model import tiny_model
 

@@ -20,7 +20,7 @@ from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.errors import InputError
 from reidsdk.gallery import Place
-from reidsdk.gallery.videos import VideoSource
+from reidsdk.gallery.indexing.video_source import VideoSource
 from reidsdk.people import Move, count_people, report
 
 NOON = 1_780_000_000

@@ -6,11 +6,11 @@ from reidsdk.calibration.unlabelled import estimate_threshold
 from reidsdk.gallery.backups import restore
 from reidsdk.gallery.entries import Entry, Hit
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.inputs import index_into
+from reidsdk.gallery.indexing.inputs import index_into
+from reidsdk.gallery.indexing.video import Recording, index_video
 from reidsdk.gallery.model import embedder_for
 from reidsdk.gallery.origins import Place
 from reidsdk.gallery.reembedding import reembed
-from reidsdk.gallery.video_indexing import Recording, index_video
 
 __all__ = [
     "Entry",

@@ -10,8 +10,8 @@ from reidsdk.errors import InputError
 from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import Entry
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.naming import Naming, Sources, folder_of, upwards
-from reidsdk.gallery.survey import is_gone, known_entries
+from reidsdk.gallery.indexing.naming import Naming, Sources, folder_of, upwards
+from reidsdk.gallery.indexing.survey import is_gone, known_entries
 from reidsdk.labels import Names, as_names
 from reidsdk.models.named import name_of
 

@@ -203,7 +203,7 @@ class Gallery(Closeable):
             return best_hits(mirror, queries, k, rerank, allow, group_by, least)
 
     def prepare(self, rerank: Rerank) -> None:
-        """Builds or repairs the graph of END or k-reciprocal ahead of its use, and stores it."""
+        """Builds or repairs the graph that `rerank` reads, ahead of its use, and stores it."""
         self._replica.prepare(rerank)
 
     def entries(self, keys: Names = None) -> list[Entry]:

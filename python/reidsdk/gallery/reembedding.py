@@ -15,11 +15,11 @@ from reidsdk.files import StrPath
 from reidsdk.folders import names_a_picture
 from reidsdk.gallery.entries import ORIGIN
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.gallery.indexing.survey import Known, known_entries, look_at
+from reidsdk.gallery.indexing.video_source import forget_videos, video_digest
 from reidsdk.gallery.origins import Place, digest_of, place_of
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Header, Segment
-from reidsdk.gallery.survey import Known, known_entries, look_at
-from reidsdk.gallery.videos import forget_videos, video_digest
 from reidsdk.progress import Progress
 from reidsdk.video import read_crops
 

@@ -9,7 +9,7 @@ import numpy as np
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
 from reidsdk.gallery import Gallery, Place
-from reidsdk.gallery.video_indexing import recording_of
+from reidsdk.gallery.indexing.video import recording_of
 from reidsdk.people.census import Census
 from reidsdk.progress import Progress
 from reidsdk.video import Track

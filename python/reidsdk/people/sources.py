@@ -12,7 +12,7 @@ from reidsdk.errors import InputError
 from reidsdk.files import Paths, as_paths
 from reidsdk.gallery import Gallery, embedder_for
 from reidsdk.gallery.indexing import Naming
-from reidsdk.gallery.inputs import Inputs
+from reidsdk.gallery.indexing.inputs import Inputs
 from reidsdk.models.card import as_cosine
 from reidsdk.people.census import Census, take_census
 from reidsdk.people.footage import write_video

@@ -11,8 +11,8 @@ from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
 from reidsdk.files import Paths, StrPath, as_paths
 from reidsdk.gallery import Gallery
+from reidsdk.gallery.indexing.video import find_places, video_keys
 from reidsdk.gallery.search import GroupBy
-from reidsdk.gallery.video_indexing import find_places, video_keys
 from reidsdk.labels import Between, Names, as_names
 from reidsdk.models.card import Threshold, as_cosine
 from reidsdk.progress import Progress

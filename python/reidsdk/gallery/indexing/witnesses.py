@@ -10,7 +10,7 @@ from dataclasses import astuple
 from itertools import islice, zip_longest
 from typing import Literal
 
-from reidsdk.gallery.naming import Naming, Sources, folder_of, relative, upwards
+from reidsdk.gallery.indexing.naming import Naming, Sources, folder_of, relative, upwards
 from reidsdk.gallery.storage.ledger import Ledger
 
 # Enough that some outlast the deletion of old files or of a few people's folders.

@@ -19,12 +19,12 @@ from reidsdk.folders import VIDEO_SUFFIXES, Listing, list_files
 from reidsdk.gallery.entries import ORIGIN, Entry, label_table, unlabelled
 from reidsdk.gallery.erasure import admit, barred_people
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative, upwards
+from reidsdk.gallery.indexing.naming import Naming, Sources, folder_of, inside, relative, upwards
+from reidsdk.gallery.indexing.survey import Known, Picture, Survey, known_entries
+from reidsdk.gallery.indexing.video_source import forget_videos
+from reidsdk.gallery.indexing.witnesses import Witnesses
 from reidsdk.gallery.storage.replica import Edit
 from reidsdk.gallery.storage.segments import Segment
-from reidsdk.gallery.survey import Known, Picture, Survey, known_entries
-from reidsdk.gallery.videos import forget_videos
-from reidsdk.gallery.witnesses import Witnesses
 from reidsdk.progress import Progress
 
 _COMMIT_SECONDS = 1.0

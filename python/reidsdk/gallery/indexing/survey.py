@@ -11,7 +11,7 @@ import numpy as np
 
 from reidsdk.folders import Listing
 from reidsdk.gallery.entries import ORIGIN, Entry
-from reidsdk.gallery.naming import Naming, Sources, folder_of, inside
+from reidsdk.gallery.indexing.naming import Naming, Sources, folder_of, inside
 from reidsdk.gallery.origins import (
     digest_of,
     file_digest,

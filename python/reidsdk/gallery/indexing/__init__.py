@@ -1,4 +1,4 @@
-"""Keeps a gallery in step with a folder of pictures."""
+"""Keeps a gallery in step with folders of pictures, and with videos."""
 
 import os
 from collections.abc import Mapping
@@ -10,8 +10,8 @@ from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
 from reidsdk.files import StrPath
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.index_run import Run
-from reidsdk.gallery.naming import Naming as Naming
+from reidsdk.gallery.indexing.naming import Naming as Naming
+from reidsdk.gallery.indexing.run import Run
 from reidsdk.progress import Progress
 
 COUNTS = ("added", "updated", "unchanged", "removed", "moved", "erased")

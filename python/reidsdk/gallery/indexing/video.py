@@ -15,9 +15,9 @@ from reidsdk.errors import InputError
 from reidsdk.files import StrPath
 from reidsdk.gallery.entries import KEY, ORIGIN, Entry
 from reidsdk.gallery.gallery import Gallery
+from reidsdk.gallery.indexing.video_source import VideoSource, video_digest
 from reidsdk.gallery.model import check_model
 from reidsdk.gallery.origins import Place, place_of
-from reidsdk.gallery.videos import VideoSource, video_digest
 from reidsdk.labels import Time, as_name, as_seconds
 from reidsdk.progress import Progress
 from reidsdk.video import Detector, Track

@@ -12,13 +12,13 @@ from reidsdk.files import Paths, StrPath, as_paths
 from reidsdk.folders import VIDEO_SUFFIXES, list_files, names_a_picture
 from reidsdk.gallery.entries import unlabelled
 from reidsdk.gallery.gallery import Gallery
-from reidsdk.gallery.index_run import pictures_of
 from reidsdk.gallery.indexing import COUNTS, Indexed, index_folder
+from reidsdk.gallery.indexing.naming import Naming, Sources, folder_of, inside, relative
+from reidsdk.gallery.indexing.run import pictures_of
+from reidsdk.gallery.indexing.video import Recording, index_video
+from reidsdk.gallery.indexing.video_source import video_digest
+from reidsdk.gallery.indexing.witnesses import Witnesses
 from reidsdk.gallery.model import embedder_for
-from reidsdk.gallery.naming import Naming, Sources, folder_of, inside, relative
-from reidsdk.gallery.video_indexing import Recording, index_video
-from reidsdk.gallery.videos import video_digest
-from reidsdk.gallery.witnesses import Witnesses
 from reidsdk.progress import Progress
 from reidsdk.video.decoding import Video
 
