@@ -53,6 +53,10 @@ def test_no_file_of_the_command_line_is_over_100_lines():
     assert {name: lines for name, lines in lengths.items() if lines > 100} == {}
 
 
+def test_nothing_uses_an_executor():
+    assert not [module for module in MODULES if any(n[0] == "concurrent" for n in imports(module))]
+
+
 def test_only_training_and_export_import_torch():
     users = {module for module in MODULES if {"torch", "timm"} & {n[0] for n in imports(module)}}
     assert {module for module in users if module.parts[0] != "training"} <= {
