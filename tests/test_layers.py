@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,30 @@ def test_no_file_of_the_command_line_is_over_100_lines():
 
 def test_nothing_uses_an_executor():
     assert not [module for module in MODULES if any(n[0] == "concurrent" for n in imports(module))]
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    {
+        "datasets": "SAMPLES audit hold_out read_dataset",
+        "deploy.engine": "build_engine",
+        "deploy.export": "export",
+        "deploy.precision": "convert",
+        "deploy.wrap": "Preprocessing wrap",
+        "embedding": "find_images",
+        "embedding.images": "read_image",
+        "embedding.model_file": "read_card write_card",
+        "evaluation.page": "Run write_report",
+        "evaluation.scoring": "Trial",
+        "evaluation.vectors": "embed_paths",
+        "folders": "find_images",
+        "gallery": "measure_scores store_threshold threshold_for",
+        "gallery.indexing": "Naming index_folder",
+        "integrations.trackers": "TrackerModel",
+    }.items(),
+)
+def test_the_names_of_the_first_release_stay_where_they_were(module, names):
+    assert set(names.split()) <= set(vars(import_module(f"reidsdk.{module}")))
 
 
 def test_only_training_and_export_import_torch():

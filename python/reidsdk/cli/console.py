@@ -21,15 +21,17 @@ def show(
     *lines: object,
     unreadable: Mapping[Path, str] | None = None,
 ) -> None:
-    """Prints a command's `result` for programs, or else its `lines` for people.
-
-    A run that has left `unreadable` files out ends here, with their list and its own exit status.
-    """
+    """Prints `result` for programs, or else `lines` for people, and then any `unreadable` files."""
     if as_json:
         left_out = {} if unreadable is None else {"unreadable": unreadable}
         print(json.dumps(_plain({**result, **left_out}), indent=2, default=str), flush=True)
     else:
         say(*lines)
+    exit_if_unreadable(unreadable)
+
+
+def exit_if_unreadable(unreadable: Mapping[Path, str] | None) -> None:
+    """Ends a run that has left files out, by listing them and saying so in the exit status."""
     if unreadable:
         warn(*(f"unreadable: {message}" for message in unreadable.values()))
         warn(f"Finished without {len(unreadable):,} of the files.")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from reidsdk.cli import options
-from reidsdk.cli.console import show, warn
+from reidsdk.cli.console import exit_if_unreadable, show, warn
 from reidsdk.cli.matches import ask_who, match_lines
 from reidsdk.cli.reranking import parse_rerank
 from reidsdk.progress import progress_bar
@@ -72,5 +72,6 @@ def command(
             csv=csv,
             progress=bar,
         )
+    show(as_json, found.summary(), *match_lines(found))
     warn(sheet and f"The contact sheet is in {sheet}")
-    show(as_json, found.summary(), *match_lines(found), unreadable=found.unreadable)
+    exit_if_unreadable(found.unreadable)
