@@ -31,7 +31,7 @@ int main() {
     std::vector<float> noise(1 << 24), values((rows + kQueries) * kWidth);
     std::ranges::generate(noise, [&] { return normal(random); });
     std::vector<int32_t> people(rows + kQueries);
-    const auto flags = std::make_unique<bool[]>(rows);
+    const auto flags = std::make_unique<bool[]>(people.size());
     for (int64_t row = 0; row < rows + kQueries; ++row) {
       people[row] = static_cast<int32_t>(random() % (rows / kPictures));
       const float *centre = &noise[people[row] * kWidth],

@@ -159,6 +159,11 @@ class EndReranker final : public Reranker {
 
   int64_t update(const Collection& collection, const Graph& graph, const Stint& stint) override {
     if (end_.pool_queries) return 0;
+    // Without room to spare, the next add would have the whole table copied within one stint.
+    constexpr int64_t kSpareShare = 8;
+    if (const int64_t count = collection.rows().count; !expanded_->table.rows().count) {
+      expanded_->table.reserve(std::min(count + count / kSpareShare, kMaxRows));
+    }
     if (stamp_ != graph.stamp()) {
       std::vector<int32_t> due;
       const std::vector<int32_t> touched = graph.touched(stamp_, end_.t);

@@ -101,6 +101,7 @@ struct Index::State {
       if (kept.size() > kKeptRerankers) kept.pop_back();
     }
     Kept& own = kept.front();
+    own.version = -1;  // in case the work is interrupted
     double seconds = kStintSeconds;
     bool sealed = false;
     for (int64_t least_left = kNotBegun;; held.unlock()) {
@@ -112,8 +113,7 @@ struct Index::State {
         least_left = std::min(least_left, left);
         continue;
       }
-      // After long work the sealing is long too. What writers do meanwhile is sealed under the
-      // lock.
+      // After long work the sealing is long too. Changes made meanwhile are sealed under the lock.
       const bool aside = least_left != kNotBegun && !std::exchange(sealed, true);
       if (aside) held.unlock();
       own.reranker->seal();

@@ -7,7 +7,9 @@ namespace reidsdk::cpu {
 void Level::grow(int64_t count, int64_t rows) {
   const int64_t had = round_up(count, kBlock), end = round_up(rows, kBlock);
   if (end > capacity_) {
-    const int64_t capacity = round_up(std::max(end, capacity_ + capacity_ / 2), kBlock);
+    constexpr int64_t kSpareShare = 8;  // so that the first adds after a large one copy nothing
+    const int64_t wanted = std::max(end + rows / kSpareShare, capacity_ + capacity_ / 2);
+    const int64_t capacity = wanted / kBlock * kBlock;
     Buffer grown = allocate_host(capacity / kPanel * panel_bytes, "the index");
     if (count) std::memcpy(grown.get(), panels_.get(), had / kPanel * panel_bytes);
     panels_ = std::move(grown);

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reidsdk import END, Index, evaluate
 
-SHORTLIST = 256
+SHORTLIST = 384
 
 
 def unit(vectors):
@@ -51,7 +51,7 @@ def score(queries, gallery, people, rerank):
 
 
 @pytest.mark.parametrize(
-    "people, pictures", [(1, 1), (2, 1), (3, 1), (4, 4), (17, 1), (9, 7), (10, 30)]
+    "people, pictures", [(1, 1), (2, 1), (3, 1), (4, 4), (17, 1), (9, 7), (10, 45)]
 )
 @pytest.mark.parametrize("dimension", [7, 24])
 def test_equals_its_equations(device, people, pictures, dimension):

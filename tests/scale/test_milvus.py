@@ -62,7 +62,7 @@ def test_equals_the_local_index(gallery, rerank):
     assert gallery.search(QUERIES[0], rerank=rerank, cameras=[]) == [[]]
 
 
-@pytest.mark.parametrize("k", [5, 300])
+@pytest.mark.parametrize("k", [5, 400])
 def test_auto_equals_the_local_index_within_and_beyond_its_shortlist(gallery, k):
     more = CENTRES[PEOPLE] + 0.6 * np.random.default_rng(1).standard_normal((240, 20))
     gallery.add(ROWS + 240, more, camera=ROWS % 3)

@@ -51,7 +51,7 @@ struct KReciprocal {
 // releases.
 struct Auto {
   // It reorders this many of a query's nearest rows, and reads no others.
-  static constexpr int kShortlist = 256;
+  static constexpr int kShortlist = 384;
 
   bool operator==(const Auto&) const = default;
 };
