@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from reidsdk.errors import ReidError
 
+_BAD_CONTENTS = (AttributeError, EOFError, KeyError, TypeError, ValueError, zlib.error)
+
 
 def check_version(source: object, found: object, newest: int, error: type[ReidError]) -> None:
     """Raises `error` unless `found` is a version from 1 to `newest`."""
@@ -19,9 +21,10 @@ def check_version(source: object, found: object, newest: int, error: type[ReidEr
 @contextmanager
 def parsing(error: type[ReidError], message: str, *also: type[Exception]) -> Iterator[None]:
     """Turns what a parser raises on bad contents into `error`, with `message` and the cause."""
+    kinds: tuple[type[Exception], ...] = (*_BAD_CONTENTS, *also)
     try:
         yield
     except ReidError:
         raise
-    except (AttributeError, EOFError, KeyError, TypeError, ValueError, zlib.error, *also) as cause:
+    except kinds as cause:
         raise error(f"{message} ({cause})") from cause

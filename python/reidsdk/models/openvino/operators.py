@@ -151,6 +151,14 @@ def _reshaped(layer: Layer, source: NDArray[Any], *_: NDArray[Any]) -> NDArray[A
     return source.reshape(layer.shapes[0])
 
 
+def _converted(layer: Layer, source: NDArray[Any]) -> NDArray[Any]:
+    return source.astype(_type(layer, "destination_type"))
+
+
+def _gathered(_: Layer, source: NDArray[Any], rows: NDArray[Any], axis: NDArray[Any]) -> Any:
+    return np.asarray(source.take(rows, axis.item()))
+
+
 def _same(kind: str, *settings: str) -> Callable[..., None]:
     def write(builder: Builder, layer: Layer, *inputs: Value) -> None:
         builder.write(layer, kind, *inputs, **{s: int(layer.settings[s]) for s in settings})
@@ -193,8 +201,8 @@ WRITTEN: dict[str, Callable[..., None]] = {
 
 FOLDED: dict[str, Callable[..., NDArray[Any]]] = {
     "Concat": lambda layer, *parts: np.concatenate(parts, int(layer.settings["axis"])),
-    "Convert": lambda layer, source: source.astype(_type(layer, "destination_type")),
-    "Gather": lambda layer, source, rows, axis: np.asarray(source.take(rows, axis.item())),
+    "Convert": _converted,
+    "Gather": _gathered,
     "PriorBoxClustered": prior_boxes,
     "Range": lambda layer, *bounds: np.arange(*(each.item() for each in bounds)),
     "Reshape": _reshaped,
