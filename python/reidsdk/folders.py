@@ -102,3 +102,8 @@ def _walk(root: Path, suffixes: tuple[str, ...], unreadable: dict[Path, str]) ->
             except OSError as error:
                 if wanted or isinstance(error, PermissionError):
                     unreadable[inside] = f"{inside}: {error.strerror}"
+
+
+def is_video(name: str | os.PathLike[str]) -> bool:
+    """Whether a file's name is a video's."""
+    return os.fspath(name).lower().endswith(VIDEO_SUFFIXES)

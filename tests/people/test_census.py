@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 from html.parser import HTMLParser
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -92,8 +93,9 @@ def test_a_videos_tracks_last_their_whole_span_and_exclude_each_other(gallery, t
     for name, rows in (("a.mp4", [0, 1]), ("b.mp4", [2])):
         (tmp_path / name).write_text(name)
         source = VideoSource(gallery, tmp_path / name)
-        places = [Place(source.path, 50 - row, (0, 0, 9, 9), 5.0, 2.0, 8.0) for row in rows]
-        source.add(places, twins[rows], NOON + 5, track=[f"{name}{row}" for row in rows])
+        places = [Place(source.path, 50 - row, (0, 0, 9, 9), 5.0 - row, 2.0, 8.0) for row in rows]
+        times = [NOON + place.seconds for place in places]
+        source.add(places, twins[rows], times, track=[f"{name}{row}" for row in rows])
     census = count_people(gallery)
     assert census.count == 2
     assert {(v.first, v.last) for _, v in census.visits()} == {(NOON + 2, NOON + 8)}
@@ -104,7 +106,8 @@ def test_a_videos_tracks_last_their_whole_span_and_exclude_each_other(gallery, t
         assert [place.frame for place in places] == [49, 50]
         return [np.full((20, 10, 3), 200, np.uint8)] * 2
 
-    report.write_report(tmp_path / "page.html", census, crops)
+    with mock.patch("reidsdk.video.stills.read_crops", crops):
+        report.write_report(tmp_path / "page.html", census)
     page = Page(tmp_path / "page.html")
     assert (len(page.all("img")), page.texts.count("no picture")) == (2, 1)
     assert page.texts.count("0:02 \N{EN DASH} 0:08") == 3
@@ -175,8 +178,8 @@ def test_mistakes_are_named_before_any_work(gallery, tmp_path):
         (tmp_path / "absent", {}, "no such folder or gallery"),
         (tmp_path, {}, "holds no pictures"),
         (gallery, {"model": "market"}, "leave out --model"),
-        (gallery, {"csv": tmp_path / "site.db"}, r"ends in \.csv"),
-        (gallery, {"report": tmp_path / "site.db"}, r"ends in \.html"),
+        (gallery, {"csv": tmp_path / "site.db"}, r"must end in \.csv"),
+        (gallery, {"report": tmp_path / "site.db"}, r"must end in \.html"),
         (gallery, {"threshold": 50}, "give a cosine"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reidsdk.chunks import chunks
 from reidsdk.errors import InputError
-from reidsdk.labels import as_name, as_seconds, listed
+from reidsdk.labels import as_name, as_seconds, one_each
 from reidsdk.ranking.arrays import as_array, as_storable, host_vectors
 from reidsdk.ranking.linkage import Floats, Rows, numbered
 
@@ -95,9 +96,7 @@ def pool(rows: Floats, track: Rows) -> tuple[Floats, Rows]:
 def sums(rows: NDArray[np.floating], codes: Rows) -> Floats:
     """The sum of the rows that have each code, from 0 up."""
     totals = np.zeros((codes.max(initial=-1) + 1, rows.shape[1]), np.float32)
-    order = np.argsort(codes, kind="stable")
-    for at in range(0, len(order), 4096):
-        some = order[at : at + 4096]
+    for some in chunks(np.argsort(codes, kind="stable"), 4096):
         present, starts = np.unique(codes[some], return_index=True)
         totals[present] += np.add.reduceat(rows[some], starts)
     return totals
@@ -153,12 +152,7 @@ def seen_at_once(spans: NDArray[np.float64], camera: Rows, track: Rows) -> Rows:
 
 
 def _codes(values: object, count: int, what: str) -> tuple[list[str | None], Rows]:
-    given = listed(values, count)
-    if len(given) != count:
-        raise InputError(
-            f"{len(given):,} values of {what} for {count:,} vectors; give one for each vector, or "
-            "a single value for all"
-        )
+    given = one_each(values, count, what, "vector")
     places: dict[str | None, int] = {}
     names = (None if each is None else as_name(each, what) for each in given)
     codes = np.fromiter((places.setdefault(name, len(places)) for name in names), np.int64, count)

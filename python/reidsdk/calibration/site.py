@@ -12,9 +12,7 @@ gets little of its own: their looks would be taken for its cast.
 
 import io
 import json
-import os
 import zipfile
-import zlib
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,9 +28,10 @@ from reidsdk.calibration.sightings import (
     sums,
     unit_rows,
 )
+from reidsdk.chunks import slices
 from reidsdk.errors import InputError
-from reidsdk.files import replacing
-from reidsdk.formats import check_version
+from reidsdk.files import StrPath, write_whole
+from reidsdk.formats import check_version, parsing
 from reidsdk.labels import Names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, card_of
 from reidsdk.ranking.linkage import Floats, Rows, link, numbered
@@ -78,13 +77,18 @@ class Site:
         embedder: HasCard | ModelCard | None = None,
         threads: int | None = None,
     ) -> "Site":
-        """Learns the casts from (N, D) `vectors` of anybody at all.
+        """Learns the casts from vectors of anybody at all.
 
-        `cameras` and `tracks` give one name for each row, or one for all, with None where it is
-        not known. Two cameras may use the same track name. `embedder` ties the site to the model
-        that made the vectors, so that `load` can refuse another.
+        Args:
+            vectors: (N, D).
+            cameras, tracks: One name for each row, or one for all, with None where it is not known.
+                Two cameras may use the same track name.
+            embedder: Ties the site to the model that made the vectors, so that `load` can refuse
+                another.
+            threads: As for `Index`.
 
-        Raises `InputError` for no rows, a zero or NaN row, or labels of another length.
+        Raises:
+            InputError: There are no rows, a row is zero or NaN, or labels have another length.
         """
         card = None if embedder is None else card_of(embedder)
         seen = Sightings.of(vectors, card.dimension if card else None, cameras, tracks)
@@ -94,7 +98,7 @@ class Site:
 
     @classmethod
     def of(cls, seen: Sightings, threads: int | None, least_people: int = 1) -> "Site":
-        """As `fit`, from checked input. Cameras that saw fewer than `least_people` are left out."""
+        """As `fit`, on `threads`, from rows `seen`, less cameras with under `least_people`."""
         casts, people = estimate_casts(*seen.pooled(), threads)
         weights = np.where(people >= least_people, people, 0)
         names = {at: name for at, name in enumerate(seen.names) if name is not None and weights[at]}
@@ -107,6 +111,7 @@ class Site:
 
     @property
     def dimension(self) -> int:
+        """The number of values in a vector."""
         return len(self.mean)
 
     def apply(self, vectors: ArrayLike, cameras: Names = None) -> Floats:
@@ -122,7 +127,7 @@ class Site:
         return remove_casts(rows, np.reshape(casts, (-1, self.dimension)), camera)
 
     def check_model(self, embedder: HasCard | ModelCard) -> None:
-        """Raises `InputError` if the site was learnt from another model's vectors."""
+        """Raises `InputError` if the site was learnt with another model than `embedder`."""
         card = card_of(embedder)
         if self.dimension != card.dimension or self.fingerprint not in (None, card.fingerprint):
             raise InputError(
@@ -130,8 +135,8 @@ class Site:
                 "fit the site again on this one's vectors"
             )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the site as an `.npz` file that only its owner can read.
+    def save(self, path: StrPath) -> None:
+        """Writes the site at `path`, as an `.npz` file that only its owner can read.
 
         Raises `InputError` unless `fit` was given the embedder, which the file must name.
         """
@@ -139,14 +144,11 @@ class Site:
             raise InputError(
                 "a saved site must name its model; fit it with Site.fit(..., embedder=embedder)"
             )
-        with replacing(path) as partial:
-            partial.write_bytes(self.to_bytes())
+        write_whole(path, self.to_bytes())
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], embedder: HasCard | ModelCard | None = None
-    ) -> "Site":
-        """Reads what `save` wrote. Raises `InputError` if it is damaged, or not `embedder`'s."""
+    def load(cls, path: StrPath, embedder: HasCard | ModelCard | None = None) -> "Site":
+        """Reads the site at `path`. Raises `InputError` if it is damaged, or not `embedder`'s."""
         site = cls.from_bytes(Path(path).read_bytes(), path)
         if embedder is not None:
             site.check_model(embedder)
@@ -167,8 +169,9 @@ class Site:
 
     @classmethod
     def from_bytes(cls, data: bytes, source: object) -> "Site":
-        """Reads `to_bytes`'s result; `source` names it in errors."""
-        try:
+        """Reads the `data` that `to_bytes` gave; `source` names it in errors."""
+        damaged = f"{source}: damaged, or not a site; fit the site again"
+        with parsing(InputError, damaged, zipfile.BadZipFile):
             with np.lib.npyio.NpzFile(io.BytesIO(data)) as arrays:
                 check_version(source, arrays["format_version"].item(), FORMAT_VERSION, InputError)
                 cameras, people, fingerprint = json.loads(arrays["labels"].item())
@@ -178,12 +181,6 @@ class Site:
                 raise ValueError("its arrays differ in size")
             if mean.ndim != 1 or not (np.isfinite(casts).all() and np.isfinite(mean).all()):
                 raise ValueError("its casts are not vectors")
-        except InputError:
-            raise
-        except (EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(
-                f"{source}: damaged, or not a site ({error}); fit the site again"
-            ) from error
         return cls(tuple(cameras), casts, mean, tuple(people), fingerprint, tuple(thresholds))
 
 
@@ -207,8 +204,8 @@ def estimate_casts(
 
 def remove_casts(rows: Floats, casts: NDArray[np.floating], camera: Rows) -> Floats:
     """Takes `casts[camera]` out of `rows` in place, and brings them back to unit length."""
-    for at in range(0, len(rows), _SAMPLE):
-        rows[at : at + _SAMPLE] -= casts[camera[at : at + _SAMPLE]]
+    for part in slices(len(rows), _SAMPLE):
+        rows[part] -= casts[camera[part]]
     return normalise(rows)
 
 

@@ -49,11 +49,16 @@ def estimate_threshold(
 ) -> Threshold:
     """The cosine that a stranger reaches in about `false_match_rate` of searches, with no labels.
 
-    The first four arguments are as for `group`. The threshold is for a gallery of `gallery_size`
-    such vectors: as they are, or after `site.apply` if `site` is given, and of whole tracks if
-    `pooled`. Its `true_match_rate` is on the hopeful side, as only easy matches are found unaided.
+    Its `true_match_rate` is on the hopeful side, as only easy matches are found unaided.
 
-    Raises `InputError` for a rate under 2.5 %, which needs labels, or for too few people.
+    Args:
+        vectors, cameras, tracks, spans, threads: As for `group`.
+        gallery_size: How many such vectors will be searched.
+        site: Places it for vectors after `site.apply`.
+        pooled: Places it for whole tracks.
+
+    Raises:
+        InputError: The rate is under 2.5 %, which needs labels, or there are too few people.
     """
     check_rate(false_match_rate)
     check_size(gallery_size)

@@ -19,7 +19,7 @@ def embed_paths(
     saved: StrPath | None = None,
     progress: Progress | None = None,
 ) -> FileVectors:
-    """The (N, D) vectors of the readable `paths`, each once and in their order.
+    """`embedder`'s (N, D) vectors of the readable `paths`, each once and in their order.
 
     Those in the `.npz` file `saved` are taken from it, if their pictures have not changed since.
     `progress` counts the others. Raises `InputError` if `saved` is damaged, or another model's.

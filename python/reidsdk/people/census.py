@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from reidsdk.calibration.clusters import LOWEST, cluster
 from reidsdk.calibration.sightings import Sightings, sums
+from reidsdk.chunks import slices
 from reidsdk.gallery import Gallery, Place
 from reidsdk.gallery.calibrating import entries_of, has_named_time, spans_of
 from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, TRACK
@@ -146,8 +147,8 @@ def take_census(
     seen = Sightings.of(entries.vectors, None, names[:, CAMERA], tracks, spans_of(entries))
     found = cluster(seen, least, threads, device=device)
     means, typical = sums(seen.rows, found.people), np.empty(len(names), np.float32)
-    for rows in np.array_split(np.arange(len(names)), len(names) // 4096 + 1):
-        typical[rows] = np.einsum("ij,ij->i", seen.rows[rows], means[found.people[rows]])
+    for part in slices(len(names), 4096):
+        typical[part] = np.einsum("ij,ij->i", seen.rows[part], means[found.people[part]])
 
     visits: dict[int, list[Visit]] = defaultdict(list)
     labels: dict[int, Counter[str]] = defaultdict(Counter)

@@ -1,27 +1,16 @@
 """Choosing the crops that show a person, and fetching them for the report."""
 
-import base64
-import io
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from itertools import count, zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from reidsdk.errors import ReidError
 from reidsdk.folders import names_a_picture
-from reidsdk.gallery import Place
 from reidsdk.people.census import Person, Visit
 from reidsdk.progress import Progress
-from reidsdk.reports.sheet import thumbnail
-
-VideoCrops: TypeAlias = Callable[[str, Sequence[Place]], Iterable[NDArray[np.uint8]]]
-"""Yields the RGB crop of each of a video's places, which are sorted by frame."""
+from reidsdk.reports.sheet import data_address, thumbnail
+from reidsdk.video.stills import available_crops
 
 _CROP_SIZE = (56, 112)
 
@@ -35,32 +24,21 @@ def best_crops(person: Person, most: int) -> list[tuple[Visit, int]]:
     return sorted(crops[:most], key=lambda crop: crop[0].first)
 
 
-def crop_pictures(
-    crops: Sequence[tuple[Visit, int]], video_crops: VideoCrops | None, progress: Progress | None
-) -> dict[str, str]:
+def crop_pictures(crops: Sequence[tuple[Visit, int]], progress: Progress | None) -> dict[str, str]:
     """The HTML of each crop, by its key. One that cannot be had is an empty frame."""
-    found = {visit.keys[at]: "<span>no picture</span>" for visit, at in crops}
-    videos: dict[str, list[tuple[Place, str]]] = defaultdict(list)
-    done = count(1)
+    places = {visit.keys[at]: visit.places[at] for visit, at in crops}
+    in_videos = {place: key for key, place in places.items() if place}
 
-    def keep(key: str, picture: Image.Image) -> None:
-        picture.save(file := io.BytesIO(), "JPEG", quality=75, optimize=True)
-        data = base64.b64encode(file.getvalue()).decode()
-        found[key] = f'<img alt="" loading="lazy" src="data:image/jpeg;base64,{data}">'
+    def pictures() -> Iterator[tuple[str, Image.Image]]:
+        for key in places:
+            if not places[key] and names_a_picture(key):
+                yield key, thumbnail(Path(key), *_CROP_SIZE)
+        for place, crop in available_crops(in_videos):
+            yield in_videos[place], ImageOps.pad(Image.fromarray(crop), _CROP_SIZE, color="#dde1e8")
+
+    found = dict.fromkeys(places, "<span>no picture</span>")
+    for done, (key, picture) in enumerate(pictures(), 1):
+        found[key] = f'<img alt="" loading="lazy" src="{data_address(picture, 75)}">'
         if progress:
-            progress(next(done), len(found))
-
-    for visit, at in crops:
-        key, place = visit.keys[at], visit.places[at]
-        if place:
-            videos[place.file].append((place, key))
-        elif names_a_picture(key):
-            keep(key, thumbnail(Path(key), *_CROP_SIZE))
-    for file, wanted in videos.items():
-        if video_crops is not None:
-            wanted.sort(key=lambda pair: pair[0].frame)
-            with suppress(ReidError, OSError):  # A video that has gone still has its visits.
-                pixels = video_crops(file, [place for place, _ in wanted])
-                for (_, key), crop in zip(wanted, pixels, strict=False):
-                    keep(key, ImageOps.pad(Image.fromarray(crop), _CROP_SIZE, color="#dde1e8"))
+            progress(done, len(found))
     return found

@@ -1,6 +1,5 @@
 """A copy of a gallery's videos, with each person's number drawn on them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath
 from reidsdk.gallery import Gallery, Place
 from reidsdk.gallery.indexing.video import recording_of
 from reidsdk.people.census import Census
@@ -23,7 +23,7 @@ _SAME_BOX = 0.7
 
 
 def write_video(
-    path: str | os.PathLike[str],
+    path: StrPath,
     census: Census,
     gallery: Gallery,
     embedder: Embedder,

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from reidsdk.calibration.clusters import cluster
-from reidsdk.calibration.sightings import (
-    Sightings,
-)
+from reidsdk.calibration.sightings import Sightings
 from reidsdk.labels import Names
 from reidsdk.models.card import HasCard, ModelCard, Threshold, as_cosine, card_of
 from reidsdk.ranking.linkage import Rows
@@ -40,18 +38,21 @@ def group(
     *,
     threads: int | None = None,
 ) -> Grouping:
-    """Finds which of the (N, D) `vectors` show the same person.
+    """Finds which vectors show the same person. No rows give no people.
 
-    Give the vectors as `embedder` (or a model with that card) made them: the cameras' casts are
-    learnt and taken out here. `cameras` and `tracks` give one name for each row, or one for all,
-    with None where it is not known. The rows of a track stay together, and two cameras may use the
-    same track name. `spans` is an (N, 2) start and end for each row, in seconds or as aware
-    datetimes, with None where it is not known. Two tracks that one camera saw at the same moment
-    are never one person; rows with no camera count as one camera's. `threshold` is chosen from the
-    data, unless it is given. No rows give no people.
+    Args:
+        vectors: (N, D), as `embedder` (or a model with that card) made them. The cameras' casts are
+            learnt and taken out here.
+        cameras, tracks: One name for each row, or one for all, with None where it is not known. The
+            rows of a track stay together, and two cameras may use the same track name.
+        spans: (N, 2) starts and ends, in seconds or as aware datetimes, with None where they are
+            not known. Two tracks that one camera saw at the same moment are never one person; rows
+            with no camera count as one camera's.
+        threshold: By default, it is chosen from the data.
+        threads: As for `Index`.
 
-    Raises `InputError` for a zero or NaN row, a width other than the model's, or labels or spans
-    of another length.
+    Raises:
+        InputError: A row is zero, NaN or of another width, or labels or spans have another length.
     """
     least = None if threshold is None else as_cosine(threshold)
     dimension = None if embedder is None else card_of(embedder).dimension

@@ -13,13 +13,12 @@ from string import Template
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, write_whole
 from reidsdk.people.census import Census, Person, Visit
-from reidsdk.people.crops import VideoCrops, best_crops, crop_pictures
+from reidsdk.people.crops import best_crops, crop_pictures
 from reidsdk.people.times import clock, describe, duration, moment
 from reidsdk.progress import Progress
 from reidsdk.reports.tables import printable
-from reidsdk.video import read_crops
 
 MAX_PEOPLE = 5000
 _MAX_CROPS = 12_000
@@ -30,22 +29,16 @@ _COLUMNS = 96
 _COLOURS = 8
 
 
-def write_report(
-    path: str | os.PathLike[str],
-    census: Census,
-    video_crops: VideoCrops | None = read_crops,
-    progress: Progress | None = None,
-) -> None:
+def write_report(path: StrPath, census: Census, progress: Progress | None = None) -> None:
     """Writes the count, the cameras' timeline, the moves, and each person's crops and visits.
 
-    The first `MAX_PEOPLE` are shown one by one. `video_crops` fetches the crops of videos. Only its
-    owner can read the file.
+    The first `MAX_PEOPLE` are shown one by one. Only its owner can read the file.
     """
     page = _Page(census)
     shown = census.people[:MAX_PEOPLE]
     each = int(np.clip(_MAX_CROPS // max(1, len(shown)), _LEAST_CROPS_EACH, _CROPS_EACH))
     chosen = [best_crops(person, each) for person in shown]
-    pictures = crop_pictures([crop for crops in chosen for crop in crops], video_crops, progress)
+    pictures = crop_pictures([crop for crops in chosen for crop in crops], progress)
     template, script = (
         files(__package__).joinpath(name).read_text("utf-8")
         for name in ("report.html", "report.js")
@@ -73,8 +66,7 @@ def write_report(
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    with replacing(path) as partial:
-        partial.write_bytes(text.encode())
+    write_whole(path, text.encode())
 
 
 class _Page:

@@ -9,7 +9,8 @@ from pathlib import Path
 from reidsdk.devices import core_device
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError
-from reidsdk.files import Paths, as_paths
+from reidsdk.files import Paths, StrPath, as_paths, check_suffix
+from reidsdk.folders import is_video
 from reidsdk.gallery import Gallery, embedder_for
 from reidsdk.gallery.indexing import Naming
 from reidsdk.gallery.indexing.inputs import Inputs
@@ -19,20 +20,19 @@ from reidsdk.people.footage import write_video
 from reidsdk.people.report import write_report
 from reidsdk.people.times import moment
 from reidsdk.progress import Progress
-from reidsdk.reports.tables import write_csv
-from reidsdk.video.decoding import is_video
+from reidsdk.reports.tables import check_csv_path, write_csv
 from reidsdk.video.drawing import check_output
 
 
 def count_people(
     source: Gallery | Paths,
-    model: str | os.PathLike[str] | None = None,
+    model: StrPath | None = None,
     *,
     naming: Naming | None = None,
     threshold: float | None = None,
-    csv: str | os.PathLike[str] | None = None,
-    report: str | os.PathLike[str] | None = None,
-    video: str | os.PathLike[str] | None = None,
+    csv: StrPath | None = None,
+    report: StrPath | None = None,
+    video: StrPath | None = None,
     device: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
@@ -42,20 +42,20 @@ def count_people(
     Args:
         source: Folders and videos, a gallery's file or an open `Gallery`. None is changed.
         model: The model that embeds pictures and videos.
-        device: Where to embed and to group.
+        device, threads: Where to embed and to group, and on how many threads.
         naming: How a folder's paths give cameras, tracks and times.
         threshold: As for `group`; left out, it is chosen from the data.
         csv: A `.csv` file to write, with a row for each visit.
         report: An `.html` file to write, which needs no other.
         video: An `.mp4` file to write: the footage, with each person's number drawn on it.
+        progress: Called with the work done and its total, from zero again in each stage.
 
     Raises:
         InputError: There is no such source, no picture or video can be read, or a gallery is
             given with a model or a naming.
     """
-    for path, suffixes in ((csv, (".csv",)), (report, (".html", ".htm"))):
-        if path is not None and Path(path).suffix.lower() not in suffixes:
-            raise InputError(f"{path}: give that file a name that ends in {suffixes[0]}")
+    check_csv_path(csv)
+    check_suffix(report, "a report", ".html", ".htm")
     least = None if threshold is None else as_cosine(threshold)
     if video is not None:
         check_output(video)
@@ -83,7 +83,7 @@ def count_people(
             gallery = given
             census = take_census(gallery, least, threads, core_device(device))
         if csv is not None:
-            write_csv(Path(csv), _rows(census))
+            write_csv(csv, _rows(census))
         if report is not None:
             write_report(report, census, progress=progress)
         if video is not None:

@@ -4,15 +4,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from reidsdk.labels import FIRST_DATE
 from reidsdk.people.census import Visit
-
-# An earlier time is on a clock of the caller's own, such as seconds since the cameras started.
-_FIRST_DATE = 1e8
 
 
 def moment(seconds: float) -> datetime | float:
     """The local date and time to the second, if `seconds` is one."""
-    if seconds >= _FIRST_DATE:
+    if seconds >= FIRST_DATE:
         with suppress(OverflowError, OSError, ValueError):
             return datetime.fromtimestamp(int(seconds), UTC).astimezone()
     return round(seconds, 2)

@@ -120,7 +120,7 @@ class Index:
         return np.arange(first, first + rows.shape[0], dtype=np.int64)
 
     def reserve(self, rows: int) -> None:
-        """Makes room for this many rows in all, so that adding in batches copies nothing twice."""
+        """Makes room for this many `rows` in all, so that adding in batches copies none twice."""
         self.native.reserve(as_integer(rows, "rows"))
 
     def remove(self, rows: ArrayLike) -> None:
@@ -142,7 +142,7 @@ class Index:
         return self.native.vectors(np.arange(self.rows) if rows is None else self._numbers(rows))
 
     def prepare(self, rerank: Rerank) -> None:
-        """Builds or repairs the graph that END and k-reciprocal read, ahead of their next search.
+        """Builds or repairs the graph that `rerank` reads, ahead of its next search.
 
         Plain searches, adds and removals go on meanwhile. `"auto"` needs no preparing.
         """
@@ -195,7 +195,7 @@ class Index:
     def distances(self, queries: ArrayLike, rerank: Rerank = None) -> NDArray[np.float32]:
         """The (queries, rows) matrix of distances, infinite for removed rows.
 
-        The arguments and errors are those of `search`.
+        `queries`, `rerank` and the errors are those of `search`.
         """
         return self.native.distances(as_vectors(queries, "queries"), native_rerank(rerank))
 

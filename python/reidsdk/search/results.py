@@ -1,8 +1,6 @@
 """What a search found, and its forms as JSON, as a table and as a contact sheet."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reidsdk.errors import ReidError
 from reidsdk.gallery import Place
 from reidsdk.labels import local_time
 from reidsdk.reports.sheet import MAX_MATCHES, MAX_QUERIES, Row, Tile
-from reidsdk.video import read_crops
 from reidsdk.video.decoding import clock
+from reidsdk.video.stills import available_crops
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,15 +107,9 @@ class Findings:
 
     def tiles(self) -> list[Row]:
         """The rows of a contact sheet."""
-        videos: dict[str, set[Place]] = defaultdict(set)
-        for each in self.results[:MAX_QUERIES]:
-            for place in filter(None, (match.place for match in each.matches[:MAX_MATCHES])):
-                videos[place.file].add(place)
+        shown = (m for each in self.results[:MAX_QUERIES] for m in each.matches[:MAX_MATCHES])
         crops: dict[Place | None, NDArray[np.uint8]] = {}
-        for file, wanted in videos.items():
-            places = sorted(wanted, key=lambda place: place.seconds)
-            with suppress(ReidError):  # A video that has gone still has its matches.
-                crops.update(zip(places, read_crops(file, places), strict=True))
+        crops.update(available_crops(match.place for match in shown if match.place))
 
         def tile(match: Match) -> Tile:
             return replace(match.tile(match.similarity), pixels=crops.get(match.place))

@@ -11,12 +11,11 @@ from reidsdk.embedding import Embedder, FileVectors
 from reidsdk.embedding.vectors import load_vectors, maker_of
 from reidsdk.errors import ImageError, InputError
 from reidsdk.files import Paths, StrPath, as_paths
-from reidsdk.folders import find_images, names_a_picture
+from reidsdk.folders import find_images, is_video, names_a_picture
 from reidsdk.gallery.model import embedder_for
 from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
 from reidsdk.search.results import Sighting
-from reidsdk.video.decoding import is_video
 
 
 @dataclass(frozen=True, eq=False)

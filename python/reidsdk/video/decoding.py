@@ -2,20 +2,20 @@
 
 import heapq
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reidsdk.closeable import Closeable
 from reidsdk.errors import VideoError
 from reidsdk.extras import require
-from reidsdk.folders import VIDEO_SUFFIXES
+from reidsdk.files import StrPath
 from reidsdk.video.containers import ends_midway, recorded, why_unreadable
 
 MAX_PIXELS = 8192 * 4352
@@ -60,7 +60,7 @@ class Frame:
         return round(int(self.picture.rotation) / 90) % 4
 
 
-class Video:
+class Video(Closeable):
     """An open video file, for one pass over its frames.
 
     `duration` is in seconds, or 0 if the file does not say. `start` is when the recording began,
@@ -70,8 +70,8 @@ class Video:
     Raises `VideoError` if the file is missing or holds no video.
     """
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
-        require("video", "Reading a video", "av")
+    def __init__(self, path: StrPath, threads: int = 1) -> None:
+        require("video", "reading a video", "av")
         import av
 
         self.path = Path(path)
@@ -145,12 +145,6 @@ class Video:
     def close(self) -> None:
         """Closes the file."""
         self._stack.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _main_stream(self) -> Any:
         from av.stream import Disposition
@@ -281,11 +275,6 @@ class Video:
 
     def _note(self, what: str) -> None:
         self.damage = self.damage or f"{self.path}: {what}; what could be read of it was used"
-
-
-def is_video(name: str | os.PathLike[str]) -> bool:
-    """Whether a file's name is a video's."""
-    return os.fspath(name).lower().endswith(VIDEO_SUFFIXES)
 
 
 def tick(time: float, per_second: float) -> int:

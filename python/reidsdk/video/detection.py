@@ -1,7 +1,6 @@
 """Finding the people in a frame."""
 
 import math
-import os
 from collections.abc import Callable
 from itertools import product
 from typing import Any, TypeAlias
@@ -14,6 +13,7 @@ from reidsdk.devices import gpu_number
 from reidsdk.embedding.boxes import as_edges
 from reidsdk.embedding.images import rgb_view
 from reidsdk.errors import InputError, ModelError
+from reidsdk.files import StrPath
 from reidsdk.models.engine_file import is_engine
 from reidsdk.models.named import locate
 from reidsdk.threads import native_call
@@ -44,9 +44,7 @@ class Detector:
     so sees people half as tall, at about five times the cost.
     """
 
-    def __init__(
-        self, model: str | os.PathLike[str] = DEFAULT, device: str | None = None, zoom: int = 1
-    ) -> None:
+    def __init__(self, model: StrPath = DEFAULT, device: str | None = None, zoom: int = 1) -> None:
         from reidsdk.embedding.backends.onnx_runtime import open_session, session_options
         from reidsdk.embedding.backends.onnx_runtime_cuda import open_cuda_session
         from reidsdk.embedding.backends.tensorrt_engine import open_engine
@@ -94,7 +92,7 @@ class Detector:
         return suppress(within(np.concatenate(found), height, width), _SAME_BOX)
 
     def from_afar(self, frame: NDArray[np.uint8]) -> Floats:
-        """As a call, with the frame at half the size: for people who fill it from top to bottom."""
+        """As a call, with `frame` at half the size: for people who fill it from top to bottom."""
         return suppress(within(self._look(frame, 1.0, 0.5), *frame.shape[:2]), _SAME_BOX)
 
     def _look(self, pixels: NDArray[np.uint8], pixel_aspect: float, size: float = 1.0) -> Floats:

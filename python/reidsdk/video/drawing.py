@@ -1,21 +1,20 @@
 """Drawing people's numbers on pictures, and on a copy of the footage."""
 
 import colorsys
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from reidsdk.errors import InputError, VideoError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, check_suffix, replacing
 from reidsdk.progress import Progress
+from reidsdk.reports.sheet import font
 from reidsdk.video.decoding import Video, clock
 from reidsdk.video.track import Track
 
@@ -29,7 +28,7 @@ _GOLDEN = 0.618  # Steps of this much round the colour wheel keep neighbouring n
 class Footage(NamedTuple):
     """A video, and its tracks in order of their start, each with the number to draw on it."""
 
-    file: str | os.PathLike[str]
+    file: StrPath
     numbered: Iterable[tuple[int, Track]]
 
 
@@ -44,10 +43,9 @@ def marked(pixels: NDArray[np.uint8], boxes: Iterable[tuple[int, Sequence[float]
     return picture
 
 
-def check_output(output: str | os.PathLike[str]) -> None:
+def check_output(output: StrPath) -> None:
     """Raises `InputError` for a name that `write_footage` would refuse."""
-    if Path(output).suffix.lower() not in _CONTAINERS:
-        raise InputError(f"{output}: give a name that ends in {', '.join(_CONTAINERS)}")
+    check_suffix(output, "a video", *_CONTAINERS)
     if Path(output).exists():  # It is named beside recordings, so a slip could overwrite one.
         with suppress(VideoError), Video(output) as earlier:
             if earlier.tags.get("comment") == _COMMENT:
@@ -56,7 +54,7 @@ def check_output(output: str | os.PathLike[str]) -> None:
 
 
 def write_footage(
-    output: str | os.PathLike[str], videos: Sequence[Footage], progress: Progress | None = None
+    output: StrPath, videos: Sequence[Footage], progress: Progress | None = None
 ) -> None:
     """Writes the videos one after another, with their numbers, as one silent H.264 file.
 
@@ -134,11 +132,5 @@ def _text_size(picture: Image.Image) -> int:
 def _label(
     pen: ImageDraw.ImageDraw, at: tuple[float, float], text: str, size: int, color: tuple[int, ...]
 ) -> None:
-    font = _font(size)
-    pen.rectangle((*at, at[0] + font.getlength(text) + 4, at[1] + size), color)
-    pen.text((at[0] + 2, at[1] + size / 2), text, "black", font, anchor="lm")
-
-
-@cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+    pen.rectangle((*at, at[0] + font(size).getlength(text) + 4, at[1] + size), color)
+    pen.text((at[0] + 2, at[1] + size / 2), text, "black", font(size), anchor="lm")

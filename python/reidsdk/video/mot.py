@@ -2,7 +2,6 @@
 
 import csv
 import math
-import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from reidsdk.errors import InputError
+from reidsdk.files import StrPath
 from reidsdk.video.boxes import Floats
 from reidsdk.video.detection import FAINT
 
@@ -36,7 +36,7 @@ class MotBoxes:
     every track is -1. Raises `InputError`, naming the line, for anything else.
     """
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
         try:
             if not self.path.is_file() or self.path.stat().st_size > MAX_BYTES:

@@ -1,7 +1,6 @@
 """From a video to its tracks: decoding, detection and embedding, at the same time."""
 
 import logging
-import os
 import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from reidsdk.embedding import Embedder
 from reidsdk.errors import InputError, NotInstalledError
+from reidsdk.files import StrPath
 from reidsdk.progress import Progress
 from reidsdk.threads import map_ahead
 from reidsdk.video.boxes import Floats, within
@@ -53,11 +53,11 @@ class _Look(NamedTuple):
 
 
 def tracks(
-    video: str | os.PathLike[str],
+    video: StrPath,
     embedder: Embedder,
     detector: Detect | None = None,
     *,
-    boxes: str | os.PathLike[str] | None = None,
+    boxes: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Generator[Track, None, None]:
     """Yields a `Track` for each stay of a person in a video file, in order of their start.
@@ -90,7 +90,7 @@ def tracks(
 
 
 def choose_finder(
-    embedder: Embedder, detector: Detect | None, boxes: str | os.PathLike[str] | None, zoom: int = 1
+    embedder: Embedder, detector: Detect | None, boxes: StrPath | None, zoom: int = 1
 ) -> Detect | MotBoxes:
     """What will say where the people are."""
     if boxes is not None and detector is not None:

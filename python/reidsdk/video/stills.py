@@ -1,19 +1,23 @@
 """Single pictures: the crops that a gallery points to, and the people in a photo or a moment."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from reidsdk.embedding.images import read_image
-from reidsdk.errors import InputError, VideoError
+from reidsdk.errors import InputError, ReidError, VideoError
+from reidsdk.files import StrPath
+from reidsdk.folders import is_video
 from reidsdk.video.boxes import Floats, areas, suppress
-from reidsdk.video.decoding import Video, clock, is_video
+from reidsdk.video.decoding import Video, clock
 from reidsdk.video.detection import SURE, Detect, Detector, detect
 from reidsdk.video.drawing import marked
 
@@ -27,9 +31,15 @@ class Spot(Protocol):
     """Where a crop is in a video, as a gallery's `Place` has it."""
 
     @property
+    def file(self) -> str: ...
+
+    @property
     def seconds(self) -> float: ...
     @property
     def box(self) -> Sequence[float]: ...
+
+
+AnySpot = TypeVar("AnySpot", bound=Spot)
 
 
 class Moment(NamedTuple):
@@ -39,7 +49,7 @@ class Moment(NamedTuple):
     seconds: float
 
     @classmethod
-    def parse(cls, text: str | os.PathLike[str]) -> Self | None:
+    def parse(cls, text: StrPath) -> Self | None:
         """The moment that `hall.mp4@1:23` or `hall.mp4@83.5` names, or None for a picture's name.
 
         Raises `InputError` for a video with no time.
@@ -79,8 +89,8 @@ class Scene(NamedTuple):
         return [cut(self.pixels, box) for box in self.boxes.tolist()]
 
 
-def find_people(source: str | os.PathLike[str] | Moment, detector: Detect | None = None) -> Scene:
-    """The people in a photo, or in a moment of a video: a `Moment`, or text like `a.mp4@1:23`.
+def find_people(source: StrPath | Moment, detector: Detect | None = None) -> Scene:
+    """The people in `source`: a photo, or a `Moment` of a video, also as text like `a.mp4@1:23`.
 
     A picture that is a crop of one person already gives one box, round all of it. `detector` is as
     for `tracks`. Raises `ImageError` or `VideoError` if the picture cannot be read.
@@ -102,10 +112,10 @@ def find_people(source: str | os.PathLike[str] | Moment, detector: Detect | None
     return whole if filled or (not len(boxes) and height >= 1.4 * width) else Scene(pixels, boxes)
 
 
-def read_crops(file: str | os.PathLike[str], spots: Sequence[Spot]) -> Iterator[NDArray[np.uint8]]:
+def read_crops(file: StrPath, spots: Sequence[Spot]) -> Iterator[NDArray[np.uint8]]:
     """Yields the RGB crop of each of `spots`, such as a gallery's places, in order of time.
 
-    Raises `VideoError` if the video is gone, or is too short for them.
+    Raises `VideoError` if the video `file` is gone, or is too short for them.
     """
     with Video(file) as video:
         frames = video.at(spot.seconds for spot in spots)
@@ -122,6 +132,16 @@ def read_crops(file: str | os.PathLike[str], spots: Sequence[Spot]) -> Iterator[
             if not (crop := cut(shown[1], spot.box)).size:
                 raise VideoError(f"{file}: its frames have changed size; index it again")
             yield crop
+
+
+def available_crops(spots: Iterable[AnySpot]) -> Iterator[tuple[AnySpot, NDArray[np.uint8]]]:
+    """Yields spots of any videos with their RGB crops, less those whose video has gone."""
+    videos = defaultdict(list)
+    for spot in sorted(set(spots), key=lambda spot: spot.seconds):
+        videos[spot.file].append(spot)
+    for file, wanted in videos.items():
+        with contextlib.suppress(ReidError, OSError):
+            yield from zip(wanted, read_crops(file, wanted), strict=True)
 
 
 def cut(pixels: NDArray[np.uint8], box: Sequence[float]) -> NDArray[np.uint8]:

@@ -88,12 +88,19 @@ def index_video(
     """Adds an entry for each track of a video: its vector, and the place of its best crop.
 
     A run that was stopped goes on where it was, and gives the same entries. A finished video is
-    skipped, also after a move; given another camera or start, its entries take those. `readmit`
-    starts it again, and lets erased entries return. `person` labels every track. `progress` is
-    called with the seconds of video done, and their total.
+    skipped, also after a move; given another camera or start, its entries take those.
 
-    Raises `VideoError` if there is no video to read, and `InputError` if the gallery has this
-    video's people from other boxes or another detector.
+    Args:
+        gallery, embedder: Of one model.
+        video: The file.
+        recording: Its camera and start, and how to find its people.
+        person: Labels every track.
+        readmit: Starts the video again, and lets erased entries return.
+        progress: Called with the seconds of video done, and their total.
+
+    Raises:
+        VideoError: There is no video to read.
+        InputError: The gallery has this video's people from other boxes or another detector.
     """
     with gallery._replica.consulting() as view:
         check_model(gallery.path, view.store.header, embedder.card)
