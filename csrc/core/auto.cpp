@@ -7,7 +7,7 @@
 // where the share s falls from 0.9 to 0 as the rows round q cease to have close partners. The row
 // nearest to q drops the second term, so it stays first. Rows beyond the shortlist keep d(q, g), so
 // they stay behind it. Only ratios of distances are used, which keeps a model's scale of scores out
-// of it. docs/auto.md says how the constants were chosen.
+// of it. docs/maths.md says how the constants were chosen.
 #include <array>
 
 #include "core/ranking.h"

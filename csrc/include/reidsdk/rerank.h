@@ -1,4 +1,4 @@
-// The ways to re-rank a cosine search. Their definitions are in docs/ranking.md.
+// The ways to re-rank a cosine search. Their definitions are in docs/maths.md.
 #pragma once
 
 #include <cstdint>

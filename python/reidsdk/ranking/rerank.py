@@ -1,4 +1,4 @@
-"""The settings of the re-rankers. docs/ranking.md defines them."""
+"""The settings of the re-rankers. docs/maths.md defines them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
