@@ -48,10 +48,10 @@ def leads_somewhere(page, link):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
 def test_code_blocks_run(page, tmp_path, monkeypatch, request):
     """A page's blocks run in order, in the folder that the quickstart tells its reader to make."""
-    if "make_videos.py" in text(page):
+    if any("make_videos.py" in code for _, code in blocks(page)):
         request.getfixturevalue("detector_files")
         shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    elif page.name != "quickstart.md":
+    if page.name != "quickstart.md":
         shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
         shutil.copy(min((tmp_path / "queries").rglob("*.jpg")), tmp_path / "query.jpg")
     monkeypatch.chdir(tmp_path)
