@@ -59,16 +59,7 @@ def _describe(path: Path, layout: str | None = None) -> dict[str, dict[str, Any]
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (".csv", ".tsv", ".txt"):
         data = read_dataset(path, layout=layout)
-        splits = {
-            split: {
-                "pictures": len(crops),
-                "people": len({crop.person for crop in crops}),
-                "cameras": len({crop.camera for crop in crops} - {None}),
-            }
-            for split in ("train", "query", "gallery")
-            if (crops := getattr(data, split))
-        }
-        return {"dataset": {"name": data.name, **splits}}
+        return {"dataset": {"name": data.name, **data.sizes()}}
     if suffix == ".onnx":
         return {"model": {"path": path} | read_card(path).summary()}
     # Tried before the file is peeked at: closing it would drop this process's SQLite locks on it.

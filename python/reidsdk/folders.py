@@ -104,6 +104,6 @@ def _walk(root: Path, suffixes: tuple[str, ...], unreadable: dict[Path, str]) ->
                     unreadable[inside] = f"{inside}: {error.strerror}"
 
 
-def is_video(name: str | os.PathLike[str]) -> bool:
+def is_video(name: StrPath) -> bool:
     """Whether a file's name is a video's."""
     return os.fspath(name).lower().endswith(VIDEO_SUFFIXES)

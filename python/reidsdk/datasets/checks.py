@@ -28,9 +28,8 @@ class Audit:
     def __str__(self) -> str:
         data = self.usable
         sizes = [
-            f"{split} {len(crops):,} pictures of {len({crop.person for crop in crops}):,} people"
-            for split in ("train", "query", "gallery")
-            if (crops := getattr(data, split))
+            f"{split} {size['pictures']:,} pictures of {size['people']:,} people"
+            for split, size in data.sizes().items()
         ]
         lines = [f"{data.name}: {'; '.join(sizes) or 'no readable pictures'}"]
         for title, items, separator in [

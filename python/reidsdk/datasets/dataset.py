@@ -34,6 +34,18 @@ class Dataset:
             self.name, *(tuple(c for c in split if c.path not in dropped) for split in splits)
         )
 
+    def sizes(self) -> dict[str, dict[str, int]]:
+        """The number of pictures, people and cameras in each split that is not empty."""
+        return {
+            split: {
+                "pictures": len(crops),
+                "people": len({crop.person for crop in crops}),
+                "cameras": len({crop.camera for crop in crops} - {None}),
+            }
+            for split in ("train", "query", "gallery")
+            if (crops := getattr(self, split))
+        }
+
     def __repr__(self) -> str:
         return (
             f"Dataset({self.name!r}, {len(self.train)} train, {len(self.query)} query, "

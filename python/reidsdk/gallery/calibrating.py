@@ -1,6 +1,5 @@
 """Learning a site from a gallery's own entries, and the threshold that its searches take."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from reidsdk.calibration.thresholds import threshold_for
 from reidsdk.calibration.unlabelled import site_thresholds
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import CAMERA, ORIGIN, STAMP, TRACK
-from reidsdk.gallery.origins import is_indexed, place_of
+from reidsdk.gallery.origins import has_own_time, is_indexed, place_of
 from reidsdk.gallery.storage.replica import Replica
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.models.card import ModelCard, Threshold
@@ -41,21 +40,13 @@ def spans_of(entries: Segment) -> NDArray[np.float64]:
     """
     spans = np.full((len(entries.times), 2), np.nan)
     videos: dict[str, int] = {}
-    for row, names in enumerate(entries.names.tolist()):
+    for row, (names, time) in enumerate(zip(entries.names.tolist(), entries.times, strict=True)):
         if place := place_of(names[ORIGIN]):
             clock = -_VIDEO_SECONDS * videos.setdefault(place.file, len(videos) + 1)
             spans[row] = clock + place.start, clock + place.end
-        elif names[TRACK] is not None and has_named_time(names, entries.times[row]):
-            spans[row] = entries.times[row]
+        elif names[TRACK] is not None and is_indexed(names) and has_own_time(names[STAMP], time):
+            spans[row] = time
     return spans
-
-
-def has_named_time(names: Sequence[str | None], time: float) -> bool:
-    """Whether an entry is an indexed picture whose time is not just that of its file."""
-    nanoseconds = (names[STAMP] or "").rpartition(" ")[2]
-    return (
-        is_indexed(names) and nanoseconds.isdecimal() and abs(time - int(nanoseconds) / 1e9) > 0.001
-    )
 
 
 def calibrate(replica: Replica, threads: int | None) -> Site:

@@ -48,6 +48,12 @@ def stamp_of(status: os.stat_result) -> str:
     return f"{_STAMP}{status.st_size} {status.st_mtime_ns}"
 
 
+def has_own_time(stamp: str | None, time: float) -> bool:
+    """Whether an indexed picture's time is not just that of its file, which its stamp holds."""
+    nanoseconds = (stamp or "").rpartition(" ")[2]
+    return nanoseconds.isdecimal() and abs(time - int(nanoseconds) / 1e9) > 0.001
+
+
 def is_indexed(names: Sequence[str | None]) -> bool:
     """Whether a row of names is that of a picture which `index_folder` added."""
     return (names[STAMP] or "").startswith(_STAMP) and place_of(names[ORIGIN]) is None

@@ -15,9 +15,9 @@ from reidsdk.calibration.clusters import LOWEST, cluster
 from reidsdk.calibration.sightings import Sightings, sums
 from reidsdk.chunks import slices
 from reidsdk.gallery import Gallery, Place
-from reidsdk.gallery.calibrating import entries_of, has_named_time, spans_of
+from reidsdk.gallery.calibrating import entries_of, spans_of
 from reidsdk.gallery.entries import CAMERA, KEY, ORIGIN, PERSON, STAMP, TRACK
-from reidsdk.gallery.origins import is_indexed, place_of
+from reidsdk.gallery.origins import has_own_time, is_indexed, place_of
 from reidsdk.gallery.storage.segments import Segment
 from reidsdk.models.card import as_cosine
 from reidsdk.people.live.records import duration
@@ -165,7 +165,7 @@ def take_census(
         for number, who in enumerate(order, 1)
     )
     file_times = any(
-        is_indexed(row) and not has_named_time(row, time)
+        is_indexed(row) and not has_own_time(row[STAMP], time)
         for row, time in zip(names.tolist(), entries.times.tolist(), strict=True)
     )
     return Census(gallery.path, gallery.model_name, found.threshold, people, file_times)

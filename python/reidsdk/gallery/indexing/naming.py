@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from reidsdk.errors import InputError
 from reidsdk.gallery.entries import Entry
+from reidsdk.gallery.origins import has_own_time
 from reidsdk.gallery.storage.ledger import Ledger
 from reidsdk.labels import FIRST_DATE, as_name, as_names, as_seconds, is_moment
 
@@ -113,6 +114,10 @@ class Rule(NamedTuple):
     def labels(self) -> set[str]:
         return {*self.naming.labels, *self.unknown}
 
+    def stored(self) -> tuple[object, ...]:
+        """The rule as JSON values."""
+        return self.order, astuple(self.naming), self.unknown
+
 
 class Sources:
     """The indexed folders at and above some `folders`, each with its rules.
@@ -154,8 +159,7 @@ class Sources:
     def store(self, ledger: Ledger) -> None:
         """Writes what `add` has noted."""
         for folder in self._changed:
-            rules = [(r.order, astuple(r.naming), r.unknown) for r in self.rules[folder]]
-            ledger.write_record("folder", folder, rules)
+            ledger.write_record("folder", folder, [rule.stored() for rule in self.rules[folder]])
 
     def label(self, entry: Entry) -> Entry:
         """`entry`, labelled by the rules of every folder above it. Raises if it fits one badly."""
@@ -194,7 +198,7 @@ class Sources:
             left.remove("camera")
         else:
             camera = None
-        if all(abs(e.time - int((e.stamp or "0").split()[-1]) / 1e9) > 0.001 for e in entries):
+        if all(has_own_time(entry.stamp, entry.time) for entry in entries):
             left.append("time")
         self.add(folder, Naming(tuple(levels), None, camera))
         self.add(folder, Naming(), left)

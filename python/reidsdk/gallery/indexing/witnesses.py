@@ -6,7 +6,6 @@ the gallery also keeps each labelled folder's rules beside the marks of a few of
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import astuple
 from itertools import islice, zip_longest
 from typing import Literal
 
@@ -71,9 +70,8 @@ class Witnesses:
                 [ledger.mark("content", self._digests[file]), *_place(ledger, file, folder)]
                 for file in islice(turns, _WITNESSES)
             ]
-            rules = [(r.order, astuple(r.naming), r.unknown) for r in sources.rules[folder]]
             folders.pop(name := str(ledger.mark("folder", folder)), None)
-            folders[name] = rules, marks
+            folders[name] = [rule.stored() for rule in sources.rules[folder]], marks
         ledger.write_record("witnesses", self._kind, folders)
 
 
