@@ -32,7 +32,7 @@ from reidsdk.embedding.backends.onnx_runtime import onnxruntime
 from reidsdk.embedding.images import load_crops, read_image
 from reidsdk.folders import find_images
 from reidsdk.models.card import INPUT_NAME
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import STARTER
 
 PARTS = ("resize", "runtime", "pytorch", "accuracy", "memory")
 CORES = len(os.sched_getaffinity(0))

@@ -25,7 +25,7 @@ from reidsdk.deploy.crops import choose_pictures
 from reidsdk.deploy.engine import DEFAULT_MAX_BATCH, build_engine
 from reidsdk.deploy.precision import convert
 from reidsdk.embedding.images import load_crops
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import STARTER
 from reidsdk.training.checkpoint import Checkpoint
 
 Run = Callable[[NDArray[np.uint8]], NDArray[np.float32]]

@@ -20,7 +20,8 @@ from reidsdk.deploy.precision import convert
 from reidsdk.errors import DeviceError, InputError, ModelError
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import read_engine
-from reidsdk.models.onnx_file import STARTER, read_card, write_card
+from reidsdk.models.named import STARTER
+from reidsdk.models.onnx_file import read_card, write_card
 from reidsdk.models.onnx_package import with_card
 from tiny_model import tiny_model
 

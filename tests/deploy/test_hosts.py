@@ -29,7 +29,8 @@ from reidsdk.embedding.images import load_crops
 from reidsdk.errors import InputError
 from reidsdk.folders import find_images
 from reidsdk.models.card import Threshold
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.named import STARTER
+from reidsdk.models.onnx_file import read_card
 from reidsdk.models.onnx_package import with_card
 from tiny_model import tiny_model
 

@@ -19,7 +19,8 @@ from reidsdk.embedding.backends.onnx_runtime import onnxruntime, session_options
 from reidsdk.embedding.images import load_crops
 from reidsdk.errors import ImageError, InputError, ModelError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME, ModelCard
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.named import STARTER
+from reidsdk.models.onnx_file import read_card
 from reidsdk.models.onnx_package import with_card
 from tiny_model import tiny_model
 

@@ -11,7 +11,7 @@ from reidsdk.deploy.wrap import wrap
 from reidsdk.errors import InputError, ModelError
 from reidsdk.gallery import store_threshold
 from reidsdk.models.card import Threshold
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import STARTER
 from reidsdk.models.surround import PROJECTS, Preprocessing
 
 WEIGHTS = np.random.default_rng(0).normal(size=(3 * 16 * 8, 12)) / 100

@@ -17,7 +17,8 @@ from reidsdk.gallery import store_threshold
 from reidsdk.gallery.indexing import run as index_run
 from reidsdk.models.card import Threshold
 from reidsdk.models.engine_file import EngineHeader, Platform, read_engine, write_engine
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.named import STARTER
+from reidsdk.models.onnx_file import read_card
 from tiny_model import tiny_model
 
 MODEL = ("--model", "tiny.onnx", "--threads", "1")

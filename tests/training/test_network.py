@@ -3,7 +3,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from reidsdk.errors import InputError
-from reidsdk.models.onnx_file import STARTER
+from reidsdk.models.named import STARTER
 from reidsdk.training import PRESETS, Architecture, Checkpoint, DualPyramidNetwork
 from reidsdk.training.network import Heads, PartPyramid, ScalePyramid
 from reidsdk.training.settings import BRANCHES

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from reidsdk.errors import ModelError
-from reidsdk.files import replacing
+from reidsdk.files import StrPath, write_whole
 from reidsdk.models.card import ModelCard, default_thresholds
 from reidsdk.models.download import Published, fetch, home
-from reidsdk.models.onnx_file import STARTER, read_card
+from reidsdk.models.onnx_file import read_card
 from reidsdk.progress import Progress
 
+STARTER = Path(__file__).parent.parent / "assets" / "starter.onnx"
 # Intel's own copies of two Open Model Zoo models, at a commit that cannot change.
 _INTEL = (
     "https://raw.githubusercontent.com/OpenVisualCloud/Smart-City-Sample/"
@@ -119,13 +120,13 @@ MODELS = {
 }
 
 
-def is_name(model: str | os.PathLike[str]) -> bool:
+def is_name(model: StrPath) -> bool:
     """Whether `model` means a named model. A file, or a training run, of that name comes first."""
     own = Path(model), Path(model, "model.safetensors")
     return os.fspath(model) in MODELS and not any(each.is_file() for each in own)
 
 
-def locate(model: str | os.PathLike[str] | None, progress: Progress | None = None) -> Path:
+def locate(model: StrPath | None, progress: Progress | None = None) -> Path:
     """The file of a model given by its name or its path; None is the starter.
 
     One of Intel's is first downloaded, checked and converted, unless that has been done. If it
@@ -169,5 +170,4 @@ def _convert(named: NamedModel) -> None:
     if card := named.card:
         ports = find_ports(model, named.name, None, None)
         model = with_card(surround(model, ports, PROJECTS["intel"], card.dimension), card)
-    with replacing(named.path, personal=False) as partial:
-        partial.write_bytes(model.SerializeToString())
+    write_whole(named.path, model.SerializeToString(), personal=False)

@@ -10,7 +10,6 @@ from reidsdk.errors import ModelError
 from reidsdk.files import StrPath, replacing
 from reidsdk.models.card import METADATA_KEY, ModelCard
 
-STARTER = Path(__file__).parent.parent / "assets" / "starter.onnx"
 CHECKSUM_KEY = "reidsdk.crc32"
 
 # Field numbers in onnx.proto: a model's graph and metadata, and a metadata entry's key and value.
