@@ -264,7 +264,9 @@ def test_people_draws_one_colour_for_each_person(run, looked):
     assert 2 * np.linalg.norm(again - first) < np.linalg.norm(again - second)
     assert outline(frames, 4.2 + 1, WALKS["hall"][0](1)) is None
     assert os.name == "nt" or not Path("out.mp4").stat().st_mode & 0o077
-    assert run("people entrance.mp4 --video out.mp4").status == 0
+    done = run("people entrance.mp4 --video out.mp4")
+    assert done.status == 0
+    assert "Times in a video count from its start" in done.out
     assert "choose another name" in run("people gallery.db --video hall.mp4").error()
 
 

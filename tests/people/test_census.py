@@ -171,6 +171,7 @@ def test_the_command_on_a_folder_whose_names_give_cameras_tracks_and_times(tmp_p
     status, text = run(capsys, folder, "--subfolders", "camera/track")
     assert "People: 1. Visits: 3." in text
     assert "Times are those of the pictures' files" in text
+    assert "Times in a video" not in text
 
 
 def test_mistakes_are_named_before_any_work(gallery, tmp_path):

@@ -17,6 +17,7 @@ _THRESHOLD = Option(
 )
 _HEADINGS = ("Person", "Camera", "First seen", "Last seen", "Crops", "")
 _FILE_TIMES = "Times are those of the pictures' files; --pattern reads them from the names."
+_VIDEO_TIMES = "Times in a video count from its start; --csv also gives the time of day."
 
 
 def command(
@@ -55,12 +56,14 @@ def command(
         (person.number, *describe(visit), len(visit.keys), "doubtful" * visit.doubtful)
         for person, visit in census.visits()
     ]
+    in_videos = any(visit.places[0] for _, visit in census.visits())
     show(
         as_json,
         census.summary(),
         *table([_HEADINGS, *rows] if rows else [], "><<<><"),
         f"People: {census.count:,}. Visits: {len(rows):,}. Threshold: {census.threshold:g}.",
         census.file_times and _FILE_TIMES,
+        in_videos and _VIDEO_TIMES,
         *(f"Wrote {written}." for written in (csv, report, video) if written),
         unreadable=census.unreadable,
     )
