@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from reidsdk import Embedder
 from reidsdk.cli import main
 from reidsdk.datasets import SAMPLES
 from reidsdk.embedding import find_images
+from reidsdk.embedding.vectors import save_vectors
 from reidsdk.errors import ModelError
 from reidsdk.models.download import Published, fetch
 from reidsdk.models.named import MODELS, locate, name_of
@@ -109,11 +111,11 @@ def test_files_put_in_place_need_no_network(server, home, published, capsys):
             each["name"] for each in json.loads(capsys.readouterr().out)["models"] if each["here"]
         ]
 
-    assert here() == ["starter", "market"]
+    assert here() == ["starter", "starter-fp32", "market"]
     home.mkdir()
     for file in MODELS["intel-0277"].files:
         file.path.write_bytes((published / file.name).read_bytes())
-    assert here() == ["starter", "market", "intel-0277"]
+    assert here() == ["starter", "starter-fp32", "market", "intel-0277"]
     assert name_of(Embedder("intel-0277").card.fingerprint) == "intel-0277"
     assert not server.asked
 
@@ -122,9 +124,24 @@ def test_names_and_paths(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert Embedder("market").card.fingerprint == "c215b54fc4ee76c2b1c0bde5ca4eec2a"
     assert name_of(Embedder().card.fingerprint) == "starter" and name_of("0" * 32) is None
-    with pytest.raises(ModelError, match="none of the names starter, market, intel-0277"):
+    with pytest.raises(ModelError, match=r"none of the names starter, .*, intel-0277"):
         Embedder("intel-277")
     (tmp_path / "market").mkdir()  # a data set, say
     assert locate("market") == MODELS["market"].path
     (tmp_path / "intel-0277").touch()
     assert locate("intel-0277").samefile(tmp_path / "intel-0277")
+
+
+def test_the_starter_runs_in_int8_and_its_vectors_mix_with_fp32s(tmp_path):
+    quick, exact = Embedder(), Embedder("starter-fp32")
+    assert (quick.card.precision, exact.card.precision) == ("int8", "fp32")
+    assert pickle.loads(pickle.dumps(quick)).card.precision == "int8"
+    assert quick.path == exact.path == locate("starter")
+    assert quick.card.summary() | {"precision": "fp32", "target": None} == exact.card.summary()
+    paths = find_images(SAMPLES / "queries")
+    vectors = quick.embed(paths)
+    assert (vectors * exact.embed(paths)).sum(1).min() > 0.99
+    assert vectors[3] == pytest.approx(Embedder(threads=1).embed(paths[3])[0], abs=1e-6)
+    save_vectors(tmp_path / "exact.npz", exact.card, exact.embed_files(paths))
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["search", str(paths[0]), str(tmp_path / "exact.npz")])

@@ -26,7 +26,7 @@ from reidsdk.errors import DeviceError, ImageError, InputError, ModelError
 from reidsdk.files import StrPath
 from reidsdk.models.card import ModelCard
 from reidsdk.models.engine_file import is_engine
-from reidsdk.models.named import locate
+from reidsdk.models.named import STARTER_INT8, is_default, locate
 from reidsdk.progress import Progress
 from reidsdk.threads import native_call
 
@@ -57,8 +57,9 @@ class Embedder(Closeable):
     """Turns pictures of people into unit vectors. Any number of threads may share one.
 
     Args:
-        model: An `.onnx` model, an `.engine` file, or a name: "starter" (the default), "market",
-            or "intel-0277", which is downloaded on first use.
+        model: An `.onnx` model, an `.engine` file, or a name: "starter" (the default, which a CPU
+            runs in INT8), "starter-fp32", "market", or "intel-0277", which is downloaded on first
+            use. `path` is its file; for the starter, that is always the FP32 one.
         device: "cpu", "cuda" or "cuda:N". By default the CPU, or for an engine the first GPU.
         backend: By default, the one that runs the file.
         threads: By default, one for each usable core. `cores` is the number in use.
@@ -86,9 +87,10 @@ class Embedder(Closeable):
         self.device = "cpu" if gpu is None else f"cuda:{gpu}"
         self.threads = None if threads is None else int(threads)
         self.cores = self.threads or _usable_cores()
-        self._backend: Backend | None = _open(self.path, self.backend, gpu, self.cores)
+        running = STARTER_INT8 if gpu is None and is_default(model) else self.path
+        self._backend: Backend | None = _open(running, self.backend, gpu, self.cores)
         self.card = self._backend.card
-        self._absolute = self.path.absolute()
+        self._absolute = running.absolute()
 
     def embed(
         self,

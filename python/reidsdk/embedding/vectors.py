@@ -10,6 +10,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from reidsdk.files import Paths, StrPath, as_paths, check_suffix, replacing
 from reidsdk.folders import find_images
 from reidsdk.formats import check_version, parsing
 from reidsdk.models.card import ModelCard
+from reidsdk.models.named import name_of
 from reidsdk.progress import Progress
 
 FORMAT_VERSION = 1
@@ -91,6 +93,8 @@ def save_vectors(path: StrPath, card: ModelCard, batches: Iterable[FileVectors])
 
 def load_vectors(path: StrPath, card: ModelCard) -> FileVectors:
     """Reads what `save_vectors` wrote, unless a model other than `card`'s made it."""
+    if name_of(card.fingerprint):  # Its precisions are known to be close enough to search with.
+        card = replace(card, precision=maker_of(path).precision)
     paths, _, vectors = _load(path, card)
     return FileVectors([Path(each) for each in paths], vectors, {})
 

@@ -15,6 +15,7 @@ from reidsdk.models.onnx_file import read_card
 from reidsdk.progress import Progress
 
 STARTER = Path(__file__).parent.parent / "assets" / "starter.onnx"
+STARTER_INT8 = STARTER.with_name("starter-int8.onnx")
 # Intel's own copies of two Open Model Zoo models, at a commit that cannot change.
 _INTEL = (
     "https://raw.githubusercontent.com/OpenVisualCloud/Smart-City-Sample/"
@@ -55,7 +56,8 @@ class NamedModel:
     @property
     def path(self) -> Path:
         """Where its ONNX file is, or will be."""
-        return (home() if self.files else STARTER.parent) / f"{self.name}.onnx"
+        stem = self.name.removesuffix("-fp32")
+        return (home() if self.files else STARTER.parent) / f"{stem}.onnx"
 
     @property
     def card(self) -> ModelCard | None:
@@ -91,7 +93,8 @@ def _ir(folder: str, stem: str, *files: tuple[int, str]) -> tuple[Published, ...
 MODELS = {
     model.name: model
     for model in (
-        NamedModel("starter", "The default, for any cameras", 0),
+        NamedModel("starter", "The default, for any cameras. A CPU runs it in INT8", 0),
+        NamedModel("starter-fp32", "The same, in FP32 on a CPU too", 0),
         NamedModel("market", "0.1.0's starter, for galleries that it made", 0),
         NamedModel(
             "intel-0277",
@@ -144,6 +147,11 @@ def locate(model: StrPath | None, progress: Progress | None = None) -> Path:
         fetch(named.name, named.files, progress)
         _convert(named)
     return named.path
+
+
+def is_default(model: StrPath | None) -> bool:
+    """Whether `model` asks for the starter at whichever precision suits the device."""
+    return model is None or (os.fspath(model) == "starter" and is_name(model))
 
 
 def list_models(wanted: Iterable[str] = ()) -> list[NamedModel]:
