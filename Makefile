@@ -6,6 +6,8 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cmake csrc python -type f -not -name '*.pyc')
 NATIVE := $(shell find csrc examples tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(BIN):$(PATH)
+# The tests start many Python processes, each of which would otherwise compile its imports again.
+export PYTHONDONTWRITEBYTECODE :=
 
 .PHONY: demo test lint test-python test-native test-scale benchmark format
 
@@ -61,10 +63,9 @@ test-python: build/installed build/extra-dev build/openvino $(if $(X86_LINUX),bu
 	  $(BIN)/pytest -q -n $(JOBS) --dist loadfile
 
 # Ray asks cloud metadata services about its machine, so its tests run with no network but loopback.
-# They keep bytecode, since Ray starts many Python processes and allows each only 15 s.
 ifeq ($(shell tests/scale/loopback-only echo yes 2>/dev/null),yes)
 test-scale: build/installed build/extra-dev build/extra-ray,milvus
-	PYTHONDONTWRITEBYTECODE= tests/scale/loopback-only $(BIN)/pytest -q tests/scale
+	tests/scale/loopback-only $(BIN)/pytest -q tests/scale
 else
 test-scale:
 	@echo "SKIPPED the Ray and Milvus tests: they need a network namespace (unshare --net, and ip)"

@@ -7,19 +7,16 @@ runs one request for each core.
 """
 
 import sys
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import openvino
 from timing import race
 
 from reidsdk import Embedder
-from reidsdk.deploy.precision import convert
 from reidsdk.embedding.images import load_crops
 from reidsdk.folders import find_images
-from reidsdk.models.named import MODELS, locate
+from reidsdk.models.named import MODELS
 
 
 def in_openvino(precision, crops):
@@ -39,10 +36,6 @@ def in_openvino(precision, crops):
 def main():
     paths = find_images(sys.argv[1])[:192]
     calls = {name: partial(Embedder(name).embed, paths) for name in MODELS if MODELS[name].card}
-    with tempfile.TemporaryDirectory() as scratch:
-        int8 = Path(scratch, "int8.onnx")
-        convert(locate("starter"), int8, precision="int8", target="cpu", crops=sys.argv[1])
-        calls["starter, INT8"] = partial(Embedder(int8).embed, paths)
     crops = load_crops(paths, 256, 128)
     calls |= {f"0277 in OpenVINO, {each}": in_openvino(each, crops) for each in ("f32", "bf16")}
     for name, seconds in race(calls)[0].items():

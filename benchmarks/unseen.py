@@ -1,6 +1,6 @@
 """Scores models on cameras that they were not trained on, and on Market-1501.
 
-    python benchmarks/unseen.py DATA MODEL... [--sets four ward market] [--auto]
+    python benchmarks/unseen.py DATA MODEL... [--sets four ward market] [--auto] [--store]
 
 DATA holds PETA_dataset/ (for VIPeR, GRID, PRID and i-LIDS), WARD/ at any depth, and
 Market-1501-v15.09.15/. "The four" are each the mean of ten seeded splits.
@@ -8,6 +8,7 @@ Market-1501-v15.09.15/. "The four" are each the mean of ten seeded splits.
 
 import argparse
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from reidsdk import Embedder, evaluate
 from reidsdk.datasets import Crop, Dataset, read_dataset
 from reidsdk.embedding import find_images
+from reidsdk.embedding.model_file import read_card, write_card
 from reidsdk.evaluation.scoring import Trial
 from reidsdk.evaluation.vectors import embed_test_split
 
@@ -63,7 +65,7 @@ def single_shot(embedder, folder, split):
             query_ids=range(len(pairs)),
             gallery_ids=range(len(gallery)),
         )
-        scores.append(report.cmc[0])
+        scores.append(float(report.cmc[0]))
     return np.mean(scores)
 
 
@@ -81,6 +83,7 @@ def main():
     parser.add_argument("models", nargs="+")
     parser.add_argument("--sets", nargs="+", default=["four", "ward", "market"])
     parser.add_argument("--auto", action="store_true", help='also score with rerank="auto"')
+    parser.add_argument("--store", action="store_true", help="put the scores in the card")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     data = options.data
@@ -88,12 +91,13 @@ def main():
     for model in options.models:
         embedder = Embedder(model, threads=options.threads)
         print(model)
+        accuracy = dict(embedder.card.accuracy)
         if "four" in options.sets:
             scores = {
                 name: single_shot(embedder, data / "PETA_dataset" / name, split)
                 for name, split in THE_FOUR.items()
             }
-            scores["mean"] = np.mean(list(scores.values()))
+            scores["mean"] = accuracy["unseen_rank1"] = np.mean(list(scores.values()))
             print("  Rank-1:", ", ".join(f"{name} {100 * s:.1f}" for name, s in scores.items()))
         for dataset in (readers[name](data) for name in options.sets if name != "four"):
             trial = Trial.of(dataset, embed_test_split(embedder, dataset))
@@ -101,6 +105,10 @@ def main():
                 report = trial.score(rerank)
                 scored = f"{100 * report.cmc[0]:.2f} / {100 * report.mean_ap:.2f}"
                 print(f"  {dataset.name}, {rerank or 'cosine'}: {scored}", flush=True)
+                if dataset.name != "WARD" and rerank is None:
+                    accuracy |= {"rank1": float(report.cmc[0]), "mean_ap": report.mean_ap}
+        if options.store:
+            write_card(embedder.path, replace(read_card(embedder.path), accuracy=accuracy))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def model(run, tmp_path_factory):
 
 def test_a_model_gains_on_other_people_of_the_same_cameras_and_resumes(model, tmp_path):
     folder, output = site(tmp_path / "site", 0), tmp_path / "new.onnx"
-    options = {"start": model, "teacher": "starter", "settings": QUICK, "device": "cpu"}
+    options = {"start": model, "teacher": "market", "settings": QUICK, "device": "cpu"}
     assert adapt(folder, output, time_limit=0, **options).after is None and not output.exists()
     result = adapt(folder, output, **options)
     assert result.checkpoint and result.cameras == 2
@@ -60,7 +60,7 @@ def test_a_model_gains_on_other_people_of_the_same_cameras_and_resumes(model, tm
 
 def test_the_old_model_is_kept_when_there_is_no_gain(model, tmp_path, capsys):
     folder, output = site(tmp_path / "site", 0), tmp_path / "new.onnx"
-    idle = ["--teacher", "starter"]
+    idle = ["--teacher", "market"]
     idle += ["--set", "epochs=1", "--set", "epoch_pictures=64", "--set", "learning_rate=1e-9"]
     with pytest.raises(SystemExit, match=r"^0$"):
         main(["adapt", str(folder), "-o", str(output), "--from", str(model), *idle, "--json"])

@@ -9,7 +9,11 @@ from reidsdk.cli.console import show
 
 _NAMES = "Models to download now, for use with no network."
 
-_SCORES = {"unseen_rank1": "Rank-1 on unseen cameras", "rank1": "on Market-1501", "mean_ap": "mAP"}
+_SCORES = {
+    "unseen_rank1": "Rank-1 on unseen cameras",
+    "rank1": "Rank-1 on Market-1501",
+    "mean_ap": "mAP there",
+}
 
 
 def command(
