@@ -31,8 +31,9 @@ def viper(people, random):
 
 def grid(people, random):
     """125 of the 250 pairs, among all 775 distractors."""
-    pairs = [own for person, own in people.items() if person]
-    return [pairs[row] for row in random.permutation(len(pairs))[:125]], people[0]
+    pairs = [own for person, own in people.items() if person <= 250]
+    others = [own[0] for person, own in people.items() if person > 250]
+    return [pairs[row] for row in random.permutation(len(pairs))[:125]], others
 
 
 def prid(people, random):

@@ -33,6 +33,7 @@ _INTEL_0277 = ModelCard(
     dimension=256,
     training_data="Intel's person-reidentification-retail-0277, whose data is undisclosed",
     terms=f"person-reidentification-retail-0277 is {_INTEL_TERMS}",
+    accuracy={"unseen_rank1": 0.734, "rank1": 0.961, "mean_ap": 0.877},
     thresholds=default_thresholds(  # From benchmarks/default_thresholds.py.
         (0.539, 0.571, 0.612, 0.641, 0.668, 0.701, 0.724, 0.746, 0.772, 0.791, 0.843, 0.883),
         (0.59, 0.47, 0.34, 0.25, 0.18, 0.1, 0.06, 0.03, 0.01, 0.01, 0.0, 0.0),
