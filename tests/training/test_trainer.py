@@ -22,12 +22,15 @@ from reidsdk.training import (
     PRESETS,
     Checkpoint,
     DualPyramidNetwork,
+    Recipe,
     Watcher,
     choose_end,
     loop,
     train,
 )
 from reidsdk.training.checkpoint import weights_of
+from reidsdk.training.pictures import Batch
+from reidsdk.training.teacher import Teacher
 from reidsdk.training.tuning import trial_of
 
 
@@ -287,6 +290,18 @@ def test_a_student_learns_an_onnx_teachers_own_vectors_from_unlabelled_crops(
     assert same([go("cut", *settings, time_limit=0, **options) for _ in range(3)][-1], student)
     with pytest.raises(UnlabelledError):
         go("alone", data=tmp_path / "loose")
+
+
+@pytest.mark.parametrize("consistent", [False, True])
+def test_a_teacher_describes_the_crops_that_it_hands_on(run, consistent):
+    teacher = Teacher.open(run, torch.device("cpu"))
+    half = torch.randint(256, (8, 64, 16, 3), dtype=torch.uint8)
+    crops = torch.cat([half, half.flip(2)], 2)  # symmetric, so that flips do not show
+    batch = Batch(crops, torch.arange(8), torch.empty(8, 0))
+    told = teacher.describe(batch, Recipe(consistent=consistent))
+    assert torch.equal(told.crops, crops) != consistent
+    again = teacher.run(told.crops.permute(0, 3, 1, 2).float()).float()
+    assert torch.cosine_similarity(again, told.wanted).min() > 0.99
 
 
 def test_the_command_mixes_folders_in_their_shares(people, run, tmp_path, capsys):

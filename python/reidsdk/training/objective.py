@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reidsdk.training.augment import augment
+from reidsdk.training.augment import augment, uniform
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import NOBODY
 from reidsdk.training.settings import Recipe
@@ -134,7 +134,12 @@ class Objective(nn.Module):
         return _mean(losses, known.repeat(regions)), _mean(right, known)
 
     def forward(self, crops: Tensor, people: Tensor, wanted: Tensor) -> Tensor:
-        recipe, pixels = self.recipe, augment(crops, self.recipe)
+        recipe = self.recipe
+        if recipe.consistent and wanted.shape[1]:  # Augmented already, so it is only mirrored.
+            pixels = crops.permute(0, 3, 1, 2).float()
+            pixels = torch.where(uniform(pixels, 0, 1) < 0.5, pixels.flip(3), pixels)
+        else:
+            pixels = augment(crops, recipe)
         with mixed_precision(crops.device):
             regions = self.network.regions(pixels)
             features = self.network.finish(regions)

@@ -131,6 +131,8 @@ class Recipe:
     """With a teacher, the chance that a crop is made into a stranger, of two people."""
     dye: float = 0.0
     """With a teacher, the chance that a crop is made into a stranger, in clothes of new colours."""
+    consistent: bool = False
+    """Whether a teacher sees each crop as augmented for the student, and not clean."""
     reuse: int = 1
     """With a teacher, how often the student sees each crop that the teacher has described."""
     shift: float = 0.05

@@ -12,6 +12,7 @@ from torch.nn import functional
 from reidsdk.embedding import Embedder
 from reidsdk.files import StrPath
 from reidsdk.models.named import is_name
+from reidsdk.training.augment import augment
 from reidsdk.training.checkpoint import Checkpoint, Provenance, fingerprint
 from reidsdk.training.objective import mixed_precision
 from reidsdk.training.pictures import NOBODY, Batch
@@ -66,6 +67,8 @@ class Teacher:
     def describe(self, batch: Batch, recipe: Recipe) -> Batch:
         """The batch with some people made into strangers, and with this teacher's unit vectors."""
         pixels, strangers = invent(batch.crops.permute(0, 3, 1, 2).float(), recipe)
+        if recipe.consistent:
+            pixels = augment(pixels.permute(0, 2, 3, 1), recipe)
         # Over a run the student so learns the mean of a crop's vector and its mirror image's.
         pixels[::2] = pixels[::2].flip(3)
         wanted = self.run(functional.interpolate(pixels, self.size, mode="bilinear"))
