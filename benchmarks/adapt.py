@@ -15,6 +15,7 @@ from reidsdk.deploy.adapt import adapt
 from reidsdk.embedding import find_images
 from reidsdk.evaluation.scoring import Trial
 from reidsdk.evaluation.vectors import embed_test_split
+from reidsdk.models.named import locate
 
 
 def main():
@@ -36,7 +37,8 @@ def main():
         taken = time.monotonic() - started[0], time.process_time() - started[1]
         print(f"{model}: {taken[0]:.0f} s, {taken[1]:.0f} s of CPU; {result.people} people found;")
         print(f"  its own check gave {result.before:.3f} and {result.after:.3f}")
-        for title, each in (("before", model), ("after", output)):
+        print("  adapted" if result.checkpoint else "  the old model is kept")
+        for title, each in (("before", locate(model)), ("after", output)):
             report = Trial.of(test, embed_test_split(Embedder(each), test)).score()
             print(f"  {title}: {100 * report.cmc[0]:.1f} / {100 * report.mean_ap:.1f}", flush=True)
 
