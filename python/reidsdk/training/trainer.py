@@ -160,8 +160,10 @@ class _Job:
                 "of path and person"
             )
         first = processes.rank == 0
-        run = _identity(preset, part, origin, teacher) | {"shares": self.mixture.shares}
-        found = _found(folder, run) if first else None
+        found = None
+        if first:  # A run's identity takes a read of every picture.
+            run = _identity(preset, part, origin, teacher) | {"shares": self.mixture.shares}
+            found = _found(folder, run)
         state = processes.from_first(found)
         if not isinstance(state, State):
             return state
