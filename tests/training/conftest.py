@@ -32,3 +32,12 @@ def run(people, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     train(people, folder, tiny, settings=["epochs=25"], start="scratch", device="cpu")
     return folder
+
+
+@pytest.fixture
+def go(people, tiny, tmp_path):
+    def go(folder="run", *settings, data=people, preset=tiny, **options):
+        options = {"start": "scratch", "device": "cpu"} | options
+        return train(data, tmp_path / folder, preset, settings=settings, **options).checkpoint
+
+    return go

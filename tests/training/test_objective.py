@@ -5,11 +5,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch.nn import functional
 
 from reidsdk.training import PRESETS, DualPyramidNetwork, Recipe
 from reidsdk.training.augment import augment
-from reidsdk.training.depthwise import quicken_depthwise
+from reidsdk.training.mobilenet import quicken_gradients
 from reidsdk.training.muon import orthogonal
 from reidsdk.training.objective import Objective, batch_hard_triplet, ranking_divergence
 from reidsdk.training.pictures import epoch_order
@@ -136,7 +137,7 @@ def test_muons_step_has_the_directions_of_the_svd_and_even_lengths(shape):
 def test_the_quick_depthwise_gradients_are_pytorchs(size, stride, rows):
     plain = torch.nn.Conv2d(16, 16, size, stride, size // 2, groups=16, bias=False)
     quick = copy.deepcopy(plain)
-    quicken_depthwise(quick)
+    quicken_gradients(quick)
     maps = torch.randn(2, 16, rows, 6, requires_grad=True)
     results = quick(maps.bfloat16()), plain(maps)
     assert "Convolve" in results[0].grad_fn.name()
@@ -146,6 +147,18 @@ def test_the_quick_depthwise_gradients_are_pytorchs(size, stride, rows):
         for result, layer in zip(results, (quick, plain), strict=True)
     )
     torch.testing.assert_close(ours, theirs, atol=0.15, rtol=0.02)
+
+
+def test_the_quick_gates_gradients_are_timms():
+    plain = SqueezeExcite(16)
+    quicken_gradients(quick := copy.deepcopy(plain))
+    assert type(quick) is not SqueezeExcite
+    maps = torch.randn(2, 16, 5, 3, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(layer(maps).square().sum(), (maps, *layer.parameters()))
+        for layer in (quick, plain)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
 @settings(max_examples=50)

@@ -32,7 +32,8 @@ def test_takes_a_step_exports_and_matches_pytorch(name, people, tmp_path):
     before = {key: weight.clone() for key, weight in network.named_parameters()}
 
     step = Step(Objective(network, preset.recipe, 2), Processes(torch.device("cpu")), False)
-    assert step(Batch(crops, torch.tensor([0, 0, 1, 1]), torch.empty(4, 0)), 1e-4).isfinite().all()
+    nothing = torch.empty(4, 0)
+    assert step(Batch(crops, torch.tensor([0, 0, 1, 1]), nothing, nothing), 1e-4).isfinite().all()
     assert all(weight.grad is not None for weight in network.parameters())
     moved = [not torch.equal(weight, before[key]) for key, weight in network.named_parameters()]
     assert moved[0] and moved[-1]

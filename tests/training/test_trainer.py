@@ -26,21 +26,11 @@ from reidsdk.training import (
     Watcher,
     choose_end,
     loop,
-    train,
 )
-from reidsdk.training.checkpoint import weights_of
+from reidsdk.training.checkpoint import read_tensors, weights_of, write_tensors
 from reidsdk.training.pictures import Batch
 from reidsdk.training.teacher import Teacher
 from reidsdk.training.tuning import trial_of
-
-
-@pytest.fixture
-def go(people, tiny, tmp_path):
-    def go(folder="run", *settings, data=people, preset=tiny, **options):
-        options = {"start": "scratch", "device": "cpu"} | options
-        return train(data, tmp_path / folder, preset, settings=settings, **options).checkpoint
-
-    return go
 
 
 def curves(folder, column):
@@ -266,6 +256,24 @@ def test_other_pictures_under_the_same_names_are_another_run(go, people, tmp_pat
         go("run", "epochs=1", data=data)
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_frozen_convolutions_keep_their_weights_and_the_others_learn(go, run, count):
+    ends = Checkpoint.load(run), go("run", "epochs=1", f"frozen={count}", start=run)
+    pairs = zip(*(each.network.backbone.parameters() for each in ends), strict=True)
+    kept = [torch.equal(before, after) for before, after in pairs if before.ndim == 4]
+    assert kept == [True] * count + [False] * (len(kept) - count)
+
+
+def test_a_run_begun_before_a_term_existed_keeps_its_curves_in_their_columns(go, tmp_path):
+    go("run", time_limit=0)
+    tensors, values = read_tensors(state := tmp_path / "run" / loop.STATE_FILE)
+    del values["curves"][0]["hints"]
+    write_tensors(state, tensors, values)
+    go("run")
+    seconds = pytest.approx(values["curves"][0]["seconds"], rel=1e-4)
+    assert curves(tmp_path / "run", "seconds")[0] == seconds
+
+
 def test_a_run_that_diverges_writes_no_model(go, tmp_path):
     with pytest.raises(InputError, match="learning_rate below 1000"):
         go("run", "learning_rate=1000")
@@ -280,6 +288,7 @@ def test_a_student_learns_an_onnx_teachers_own_vectors_from_unlabelled_crops(
     for number, path in enumerate(paths := sorted(people.rglob("*.jpg"))):
         shutil.copy(path, tmp_path / "loose" / f"crop{number}.jpg")
     settings = ["vector_width=56", "standardise=true", "optimizer=muon", "reuse=2", "dye=0.1"]
+    settings += ["consistent=true", "hints=1"]
     options = {"data": tmp_path / "loose", "start": run, "teacher": tmp_path / "teacher.onnx"}
     student = go("whole", *settings, **options)
     export(student, tmp_path / "student.onnx")
@@ -297,10 +306,10 @@ def test_a_teacher_describes_the_crops_that_it_hands_on(run, consistent):
     teacher = Teacher.open(run, torch.device("cpu"))
     half = torch.randint(256, (8, 64, 16, 3), dtype=torch.uint8)
     crops = torch.cat([half, half.flip(2)], 2)  # symmetric, so that flips do not show
-    batch = Batch(crops, torch.arange(8), torch.empty(8, 0))
+    batch = Batch(crops, torch.arange(8), torch.empty(8, 0), torch.empty(8, 0))
     told = teacher.describe(batch, Recipe(consistent=consistent))
     assert torch.equal(told.crops, crops) != consistent
-    again = teacher.run(told.crops.permute(0, 3, 1, 2).float()).float()
+    again = teacher.run(told.crops.permute(0, 3, 1, 2).float())[0].float()
     assert torch.cosine_similarity(again, told.wanted).min() > 0.99
 
 

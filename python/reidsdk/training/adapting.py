@@ -162,9 +162,9 @@ def _levelled(teacher: Teacher, site: Site) -> Teacher:
     _, sizes, directions = torch.linalg.svd(torch.from_numpy(site.casts) - mean, False)
     directions = directions[sizes > 1e-3][:_MOST_CASTS]
 
-    def run(pixels: torch.Tensor) -> torch.Tensor:
-        vectors = functional.normalize(teacher.run(pixels).float()).cpu() - mean
-        levelled: torch.Tensor = vectors - vectors @ directions.T @ directions
-        return levelled.to(pixels.device)
+    def run(pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        vectors, maps = teacher.run(pixels)
+        vectors = functional.normalize(vectors.float()).cpu() - mean
+        return (vectors - vectors @ directions.T @ directions).to(pixels.device), maps
 
     return replace(teacher, run=run)

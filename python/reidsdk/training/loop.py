@@ -158,7 +158,7 @@ class Loop:
     @torch.no_grad()
     def _validation_loss(self, rows: NDArray[np.int64]) -> float:
         objective, total = self._objective.eval(), 0.0
-        for crops, people, _ in self._pictures.batches(chunks(rows, objective.recipe.batch_size)):
+        for crops, people, *_ in self._pictures.batches(chunks(rows, objective.recipe.batch_size)):
             with mixed_precision(crops.device):
                 features = objective.network.features(crops.permute(0, 3, 1, 2).float())
             total += objective.identity(features.float(), people)[0].item() * len(people)
@@ -174,6 +174,7 @@ class Loop:
         write_tensors(folder / STATE_FILE, tensors, {"run": self._run, "curves": self.curves})
 
     def _write_curves(self, folder: Path) -> None:
-        rows = [list(self.curves[0]), *([f"{v:.6g}" for v in row.values()] for row in self.curves)]
+        names = list(self.curves[-1])  # A run begun by an earlier release lacks some terms.
+        rows = [names, *([f"{row.get(name, 0):.6g}" for name in names] for row in self.curves)]
         text = "".join(",".join(row) + "\r\n" for row in rows)
         write_whole(folder / CURVES_FILE, text.encode(), personal=False)

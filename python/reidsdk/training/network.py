@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reidsdk.errors import InputError, ModelError
-from reidsdk.training.depthwise import quicken_depthwise
+from reidsdk.training.mobilenet import quicken_gradients
 from reidsdk.training.settings import Architecture
 
 
@@ -68,9 +68,11 @@ def _unstride(backbone: nn.Module, blank: Tensor) -> None:
 
 class _LocalMean(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
+        if not features.is_cuda:
+            return functional.avg_pool2d(features, 3, stride=1, padding=1)
         # On CUDA, PyTorch 2.11 gives a padded average a wrong gradient if channels come last.
         mean = functional.avg_pool2d(features.contiguous(), 3, stride=1, padding=1)
-        return mean.contiguous(memory_format=torch.channels_last) if mean.is_cuda else mean
+        return mean.contiguous(memory_format=torch.channels_last)
 
 
 class ScalePyramid(nn.Module):
@@ -172,7 +174,8 @@ class DualPyramidNetwork(nn.Module):
         self.register_buffer("mean", 255 * torch.tensor(statistics["mean"]).view(3, 1, 1))
         self.register_buffer("scale", 1 / (255 * torch.tensor(statistics["std"]).view(3, 1, 1)))
         channels, rows, columns = self._measure_backbone()
-        quicken_depthwise(self.backbone)
+        self.backbone_channels = channels
+        quicken_gradients(self.backbone)
 
         self.neck: nn.Module = nn.Identity()
         self.scales = None
@@ -211,16 +214,21 @@ class DualPyramidNetwork(nn.Module):
             )
         return channels, rows, columns
 
-    def regions(self, pixels: Tensor) -> Tensor:
-        """The heads' joined output before its norm, for float (N, 3, height, width) in 0..255."""
+    def maps(self, pixels: Tensor) -> Tensor:
+        """The backbone's feature maps, for float (N, 3, height, width) pixels in 0..255."""
         pixels = (pixels - self.mean) * self.scale
         if self.architecture.standardise:
             pixels = functional.instance_norm(pixels)
             if not torch.onnx.is_in_onnx_export():
                 pixels = pixels.contiguous(memory_format=torch.channels_last)
-        features = self.neck(self.backbone(pixels)[0])
-        maps = [features] if self.scales is None else self.scales(features)
-        joined: Tensor = self.heads(self.parts(maps))
+        maps: Tensor = self.backbone(pixels)[0]
+        return maps
+
+    def regions(self, maps: Tensor) -> Tensor:
+        """The heads' joined output for those maps, before its norm."""
+        features = self.neck(maps)
+        scales = [features] if self.scales is None else self.scales(features)
+        joined: Tensor = self.heads(self.parts(scales))
         return joined
 
     def finish(self, regions: Tensor) -> Tensor:
@@ -230,7 +238,7 @@ class DualPyramidNetwork(nn.Module):
 
     def features(self, pixels: Tensor) -> Tensor:
         """The vectors of such pixels, of any length."""
-        return self.finish(self.regions(pixels))
+        return self.finish(self.regions(self.maps(pixels)))
 
     def forward(self, crops: Tensor) -> Tensor:
         # TensorRT takes uint8 only into a cast, and a squared norm overflows half precision.

@@ -5,11 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reidsdk.training.augment import augment, uniform
+from reidsdk.training.hints import hint_loss
 from reidsdk.training.network import DualPyramidNetwork
 from reidsdk.training.pictures import NOBODY
 from reidsdk.training.settings import Recipe
 
-TERMS = ("loss", "identity", "triplet", "distillation", "accuracy")
+TERMS = ("loss", "identity", "triplet", "distillation", "hints", "accuracy")
 
 _TRIPLET_SHARPNESS = 16.0
 _TEMPERATURE = 0.1
@@ -64,7 +65,12 @@ class Objective(nn.Module):
     """Augments a batch, runs the network, and gives the values of TERMS as one tensor."""
 
     def __init__(
-        self, network: DualPyramidNetwork, recipe: Recipe, people: int, teacher_width: int = 0
+        self,
+        network: DualPyramidNetwork,
+        recipe: Recipe,
+        people: int,
+        teacher_width: int = 0,
+        teacher_channels: int = 0,
     ) -> None:
         super().__init__()
         self.network = network
@@ -78,6 +84,10 @@ class Objective(nn.Module):
         self.hint: nn.Module = nn.Identity()
         if teacher_width not in (0, shape.vector_width):
             self.hint = nn.Linear(network.dimension, teacher_width, bias=False)
+        self.map_hint = None
+        if teacher_channels:
+            self.map_hint = nn.Conv2d(network.backbone_channels, teacher_channels, 1, bias=False)
+            nn.init.zeros_(self.map_hint.weight)  # so that it cannot disturb a trained network
 
     @torch.no_grad()
     def aim(self, regions: Tensor, wanted: Tensor) -> None:
@@ -133,27 +143,34 @@ class Objective(nn.Module):
         right = scores.sum(0).argmax(1) == people
         return _mean(losses, known.repeat(regions)), _mean(right, known)
 
-    def forward(self, crops: Tensor, people: Tensor, wanted: Tensor) -> Tensor:
+    def forward(self, crops: Tensor, people: Tensor, wanted: Tensor, maps: Tensor) -> Tensor:
         recipe = self.recipe
         if recipe.consistent and wanted.shape[1]:  # Augmented already, so it is only mirrored.
             pixels = crops.permute(0, 3, 1, 2).float()
-            pixels = torch.where(uniform(pixels, 0, 1) < 0.5, pixels.flip(3), pixels)
+            mirrored = uniform(pixels, 0, 1) < 0.5
+            pixels = torch.where(mirrored, pixels.flip(3), pixels)
+            maps = torch.where(mirrored, maps.flip(3), maps) if self.map_hint else maps
         else:
             pixels = augment(crops, recipe)
         with mixed_precision(crops.device):
-            regions = self.network.regions(pixels)
+            ours = self.network.maps(pixels)
+            regions = self.network.regions(ours)
             features = self.network.finish(regions)
+            guessed = self.map_hint(ours) if self.map_hint else None
         features = features.float()
         vectors = functional.normalize(features)
 
         identity, accuracy = self.identity(features, people)
-        triplet = distillation = torch.zeros_like(identity)
+        triplet = distillation = hints = torch.zeros_like(identity)
         if recipe.triplet:
             on = recipe.triplet_on
             points = {"unit": vectors, "before": regions.float(), "after": features}[on]
             triplet = batch_hard_triplet(points, people, recipe.triplet_margin, on != "unit")
         if wanted.shape[1]:
             miss = 1 - (functional.normalize(self.hint(features)) * wanted).sum(1).mean()
-            distillation = 4 * miss + ranking_divergence(vectors, wanted) / 4
-        loss = identity + recipe.triplet * triplet + recipe.distillation * distillation
-        return torch.stack([loss, identity, triplet, distillation, accuracy])
+            distillation = 4 * miss + recipe.ranking * ranking_divergence(vectors, wanted)
+        if guessed is not None:
+            hints = hint_loss(guessed, maps)
+        taught = distillation + recipe.hints * hints
+        loss = identity + recipe.triplet * triplet + recipe.distillation * taught
+        return torch.stack([loss, identity, triplet, distillation, hints, accuracy])

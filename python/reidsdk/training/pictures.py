@@ -25,11 +25,15 @@ NOBODY = -1
 
 
 class Batch(NamedTuple):
-    """uint8 (N, H, W, 3) crops, their people, and a teacher's (N, D) vectors; D is 0 with none."""
+    """uint8 (N, H, W, 3) crops and their people; a teacher's (N, D) vectors and (N, C, h, w) maps.
+
+    What no teacher gives is (N, 0).
+    """
 
     crops: Tensor
     people: Tensor
     wanted: Tensor
+    maps: Tensor
 
 
 def read_batches(
@@ -107,7 +111,8 @@ class Pictures:
             chosen = torch.from_numpy(rows)
             crops = self.crops[self._sent(chosen) if self.crops.is_cuda else chosen]
             people = self._sent(torch.from_numpy(self.people[rows]))
-            yield Batch(self._sent(crops), people, torch.empty(len(rows), 0, device=self._device))
+            nothing = torch.empty(len(rows), 0, device=self._device)
+            yield Batch(self._sent(crops), people, nothing, nothing)
 
     def _sent(self, tensor: Tensor) -> Tensor:
         if tensor.device == self._device:

@@ -8,13 +8,15 @@ from reidsdk.training.settings import Architecture, Preset, Recipe
 FINE_TUNING = Recipe(epochs=25, batch_size=64, learning_rate=1e-3, backbone_rate=0.5)
 """The recipe for a network that is already trained on people."""
 
-DISTILLING = replace(
+_STRANGERS = replace(
     FINE_TUNING, distillation=10, dye=0.3, blend=0.25, blur=0.25, color=0.4, erase=0.15
 )
+
+DISTILLING = replace(_STRANGERS, consistent=True, hints=10, ranking=0.05)
 """The same with a teacher."""
 
 ADAPTING = replace(
-    DISTILLING, epochs=8, epoch_pictures=512, reuse=3, batch_size=32, learning_rate=5e-4, triplet=0
+    _STRANGERS, epochs=8, epoch_pictures=512, reuse=3, batch_size=32, learning_rate=5e-4, triplet=0
 )
 """For `adapt`: a few minutes on a CPU, whatever the number of crops."""
 
@@ -75,18 +77,23 @@ PRESETS = {
         replace(_SMALL, vector_width=256, standardise=True, dropout=0.0),
         replace(
             DISTILLING,
-            epochs=100,
-            epoch_pictures=2048,
+            epochs=45,
+            epoch_pictures=3072,
             reuse=3,
+            batch_size=48,
             pictures_per_person=2,
             optimizer="muon",
-            learning_rate=5e-3,
+            learning_rate=2e-3,
             backbone_rate=1.0,
-            weight_decay=0.02,
+            weight_decay=0.05,
             triplet=0.0,
-            distillation=15,
-            shift=0.03,
-            zoom=0.08,
+            distillation=25,
+            dye=0.2,
+            blend=0.3,
+            blur=0.33,
+            color=0.6,
+            shift=0.04,
+            zoom=0.12,
         ),
     ),
     "market": Preset(_SMALL, Recipe(epochs=120, backbone_rate=0.7, blend=0.25, color=0.4)),

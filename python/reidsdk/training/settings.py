@@ -108,6 +108,8 @@ class Recipe:
     learning_rate: float = 2e-3
     backbone_rate: float = 0.3
     """The backbone's share of the learning rate."""
+    frozen: int = 0
+    """The backbone's first convolutions that do not learn. Their large maps cost the most time."""
     weight_decay: float = 0.1
     """Decoupled, as in AdamW; 0 is plain Adam."""
     schedule: str = "cosine"
@@ -127,12 +129,16 @@ class Recipe:
     """0 is a soft margin."""
     distillation: float = 2.0
     """Weight of following the teacher, when there is one."""
+    ranking: float = 0.25
+    """Weight of ranking each batch as the teacher does, within `distillation`."""
     blend: float = 0.0
     """With a teacher, the chance that a crop is made into a stranger, of two people."""
     dye: float = 0.0
     """With a teacher, the chance that a crop is made into a stranger, in clothes of new colours."""
     consistent: bool = False
     """Whether a teacher sees each crop as augmented for the student, and not clean."""
+    hints: float = 0.0
+    """Weight of imitating an ONNX teacher's last feature map, within `distillation`."""
     reuse: int = 1
     """With a teacher, how often the student sees each crop that the teacher has described."""
     shift: float = 0.05
@@ -158,9 +164,11 @@ class Recipe:
         _within(self, 0, 2**32 - 1, "seed")
         _within(self, 0, math.inf, "backbone_rate", "weight_decay", "triplet", "distillation")
         _within(self, 0, math.inf, "cosine_scale", "epoch_pictures", "triplet_margin")
+        _within(self, 0, math.inf, "ranking", "hints", "frozen")
         _one_of(self, "triplet_on", "unit", "before", "after")
         _within(self, 0, 1, "label_smoothing", "color", "erase", "cosine_margin", "dye", "blur")
         _within(self, 0, 0.5, "shift", "zoom", "validation", "held_out", "blend")
+        _require("hints", self.hints, self.consistent or not self.hints, "0 unless consistent=true")
         rate = self.learning_rate
         _require("learning_rate", rate, 0 < rate < math.inf, "above 0")
         groups, spare = divmod(self.batch_size, self.pictures_per_person)

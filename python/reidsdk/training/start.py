@@ -47,7 +47,7 @@ def take_over(
         regions, wanted = [], []
         for batch in (teacher.describe(each, recipe) for each in batches):
             pixels = batch.crops.permute(0, 3, 1, 2).float()
-            regions.append(network.heads.norm(network.regions(pixels)))
+            regions.append(network.heads.norm(network.regions(network.maps(pixels))))
             wanted.append(batch.wanted)
             alike = torch.cosine_similarity(network.projection(regions[0]), wanted[0]).mean()
             if alike > _SAME_COORDINATES:

@@ -28,6 +28,14 @@ def learning_rate(recipe: Recipe, epoch: float) -> float:
     return recipe.learning_rate * (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
 
 
+def _freeze(backbone: torch.nn.Module, convolutions: int) -> None:
+    """Stops the first convolutions, and the norms that follow them, from learning."""
+    met = 0
+    for weight in backbone.parameters():
+        met += weight.ndim == 4
+        weight.requires_grad_(not 0 < met <= convolutions)
+
+
 class Step:
     """Trains `objective` on one batch a call, and returns its terms without waiting for them.
 
@@ -38,6 +46,7 @@ class Step:
     def __init__(self, objective: Objective, processes: Processes, compiled: bool) -> None:
         recipe, device = objective.recipe, processes.device
         on_gpu = device.type == "cuda"
+        _freeze(objective.network.backbone, recipe.frozen)
         self._decay, self._device = recipe.weight_decay, device
         self._rate = torch.zeros((), device=device)
         self._matrices: list[tuple[Tensor, Tensor, float]] = []

@@ -110,7 +110,7 @@ def train(
         first_trained = isinstance(teacher, str) and teacher in PRESETS and teacher not in MODELS
         follow = teacher if isinstance(teacher, Teacher) else None
         if isinstance(teacher, str | os.PathLike) and not first_trained:
-            follow = Teacher.open(teacher, processes.device)
+            follow = Teacher.open(teacher, processes.device, chosen.recipe.hints > 0)
         with watcher.stage("Checking pictures") as progress:
             report = audit(mixture.dataset, read_image, progress=progress)
         watcher.audited(report)
@@ -171,7 +171,8 @@ class _Job:
         seed(processes.device, recipe.seed)
         fetch = origin == "imagenet" and not state.curves
         network = DualPyramidNetwork(preset.architecture, pretrained=fetch)
-        objective = Objective(network, recipe, people, teacher.dimension if teacher else 0)
+        widths = (teacher.dimension, teacher.channels) if teacher else ()
+        objective = Objective(network, recipe, people, *widths)
         folder.mkdir(parents=True, exist_ok=True)
         with self.watcher.stage("Loading pictures") as progress:
             shape = preset.architecture

@@ -1,4 +1,4 @@
-"""Depthwise convolutions whose gradients are quick on a CPU.
+"""MobileNet's depthwise convolutions and channel gates, with gradients that are quick on a CPU.
 
 In bfloat16, oneDNN has no fast kernel for the gradient of weights more than 3 wide, nor for that
 of a strided convolution's input, and those two take half of a MobileNet's training time. Here both
@@ -8,6 +8,7 @@ are written in terms of the kernels that it does have.
 from typing import Any
 
 import torch
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
@@ -53,9 +54,21 @@ class _Depthwise(nn.Conv2d):
         return result
 
 
-def quicken_depthwise(network: nn.Module) -> None:
-    """Gives the network's plain depthwise convolutions these gradients. No weight changes."""
+class _Gate(SqueezeExcite):
+    def forward(self, maps: Tensor) -> Tensor:
+        if not (self.training and maps.is_cpu):
+            return super().forward(maps)  # type: ignore[no-any-return, no-untyped-call]
+        # A mean's gradient is written out channels-first, and is then slow to add to the maps'.
+        mean = maps.sum((2, 3), keepdim=True) / (maps.shape[2] * maps.shape[3])
+        gate: Tensor = self.gate(self.conv_expand(self.act1(self.conv_reduce(mean))))
+        return maps * gate
+
+
+def quicken_gradients(network: nn.Module) -> None:
+    """Gives the network's plain layers of those kinds these gradients. No weight changes."""
     for layer in network.modules():
+        if type(layer) is SqueezeExcite:
+            layer.__class__ = _Gate
         if type(layer) is nn.Conv2d and layer.groups == layer.out_channels == layer.in_channels:
             size, stride = layer.kernel_size[0], layer.stride[0]
             shape = layer.kernel_size, layer.stride, layer.padding, layer.dilation
