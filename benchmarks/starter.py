@@ -9,6 +9,7 @@ No test set is read here; benchmarks/unseen.py scores those.
 
 import argparse
 import csv
+import os
 from pathlib import Path
 
 from reidsdk.datasets import Crop, Dataset, read_dataset
@@ -77,6 +78,8 @@ def main():
     data, run = options.pop("data").resolve(), options.pop("run")
     mixture = sources(data, run, options.pop("photos"))
     outcome = train(mixture, run, "starter", watcher=Printing(), **options)
+    if os.environ.get("RANK", "0") != "0":  # one of torchrun's other processes
+        return
     for dataset in held_out(data):
         report = trial_of(outcome.checkpoint.network, dataset).score()
         print(f"held out of {dataset.name}: {report.cmc[0]:.1%} / {report.mean_ap:.1%}")

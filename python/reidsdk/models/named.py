@@ -94,13 +94,13 @@ def _ir(folder: str, stem: str, *files: tuple[int, str]) -> tuple[Published, ...
 MODELS = {
     model.name: model
     for model in (
-        NamedModel("starter", "The default, for any cameras. A CPU runs it in INT8", 767),
+        NamedModel("starter", "The default, for any cameras. A CPU runs it in INT8", 704),
         NamedModel("starter-fp32", "The same, in FP32 on a CPU too", 411),
-        NamedModel("market", "0.1.0's starter, for galleries that it made", 416),
+        NamedModel("market", "0.1.0's starter, for galleries that it made", 392),
         NamedModel(
             "intel-0277",
             "The starter's teacher: more accurate, and slower",
-            174,
+            172,
             _ir(
                 _REID,
                 "person-reidentification-retail-0277",
