@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from reidsdk import Embedder
 from reidsdk.deploy.export import export
-from reidsdk.errors import InputError, ModelError
+from reidsdk.errors import InputError
 from reidsdk.training import Checkpoint, DualPyramidNetwork, Recipe, train
 from reidsdk.training.hints import hint_loss, open_with_map
 from reidsdk.training.objective import TERMS, Objective
@@ -45,14 +45,19 @@ def test_an_onnx_teacher_gives_its_vectors_and_its_last_map(path):
     torch.testing.assert_close(maps.float(), expected, atol=1e-3, rtol=0.01)
 
 
-def test_a_model_with_no_map_is_refused_by_name(tmp_path):
-    ends = [helper.make_tensor_value_info(n, TensorProto.FLOAT, ["N", 4]) for n in "ab"]
-    weight = numpy_helper.from_array(np.eye(4, dtype=np.float32), "w")
-    node = helper.make_node("MatMul", ["a", "w"], ["b"])
-    graph = helper.make_graph([node], "flat", ends[:1], ends[1:], [weight])
-    onnx.save(helper.make_model(graph), tmp_path / "flat.onnx")
-    with pytest.raises(ModelError, match=r"flat\.onnx: has no feature map.*hints=0"):
-        open_with_map(tmp_path / "flat.onnx", None)
+def test_a_transformers_patches_and_attention_are_not_taken_for_its_last_map(tmp_path):
+    crops = helper.make_tensor_value_info("crops", TensorProto.FLOAT, ["N", 64, 32, 3])
+    vectors = helper.make_tensor_value_info("vectors", TensorProto.FLOAT, ["N", 6144])
+    nodes = [
+        helper.make_node("Transpose", ["crops"], ["patches"], perm=[0, 3, 1, 2]),
+        helper.make_node("Reshape", ["patches", "shape"], ["heads"]),
+        helper.make_node("Softmax", ["heads"], ["attention"]),
+        helper.make_node("Flatten", ["attention"], ["vectors"]),
+    ]
+    shape = numpy_helper.from_array(np.array([0, 6, 32, 32]), "shape")
+    graph = helper.make_graph(nodes, "transformer", [crops], [vectors], [shape])
+    onnx.save(helper.make_model(graph), tmp_path / "transformer.onnx")
+    assert open_with_map(tmp_path / "transformer.onnx", None) == (None, 0)
 
 
 def test_the_loss_is_the_unexplained_share_of_what_differs_between_crops():

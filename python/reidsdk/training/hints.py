@@ -17,7 +17,6 @@ from torch.nn import functional
 from reidsdk.chunks import chunks
 from reidsdk.embedding.backends.onnx_runtime import open_session, session_options
 from reidsdk.embedding.backends.onnx_runtime_cuda import open_cuda_session
-from reidsdk.errors import ModelError
 from reidsdk.models.card import INPUT_NAME, OUTPUT_NAME
 
 _CPU_SHARE = 4  # crops whose maps fit the cache
@@ -25,10 +24,14 @@ _CPU_SHARE = 4  # crops whose maps fit the cache
 
 def open_with_map(
     path: Path, gpu: int | None
-) -> tuple[Callable[[NDArray[np.uint8]], list[NDArray[np.float32]]], int]:
-    """A function from crops to an ONNX model's vectors and last maps, and the maps' channels."""
+) -> tuple[Callable[[NDArray[np.uint8]], list[NDArray[np.float32]]] | None, int]:
+    """A function from crops to an ONNX model's vectors and last maps, and the maps' channels.
+
+    A model with no late feature map, such as a transformer, gives None and 0.
+    """
     model = onnx.load(path)
-    last, channels = _last_map(model, path)
+    if (last := _last_map(model)) is None:
+        return None, 0
     model.graph.output.append(last)
     options = session_options(torch.get_num_threads())
     with tempfile.TemporaryDirectory() as folder:
@@ -42,17 +45,26 @@ def open_with_map(
         found = [session.run([OUTPUT_NAME, last.name], {INPUT_NAME: each}) for each in shares]
         return [np.concatenate(each) for each in zip(*found, strict=True)]
 
-    return run, channels
+    return run, _sizes(last)[1]
 
 
-def _last_map(model: onnx.ModelProto, path: Path) -> tuple[onnx.ValueInfoProto, int]:
-    values = {each.name: each for each in onnx.shape_inference.infer_shapes(model).graph.value_info}
-    for node in reversed(model.graph.node):
-        if value := values.get(node.output[0]):
-            sizes = [each.dim_value for each in value.type.tensor_type.shape.dim]
-            if len(sizes) == 4 and min(sizes[1:]) > 1 and not sizes[0]:  # the batch's is free
-                return value, sizes[1]
-    raise ModelError(f"{path}: has no feature map to take hints from; set hints=0")
+def _last_map(model: onnx.ModelProto) -> onnx.ValueInfoProto | None:
+    """The last (N, C, h, w) value in the graph's second half that has the crop's proportions."""
+    _, height, width, _ = _sizes(model.graph.input[0])
+    inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+    values: dict[str, onnx.ValueInfoProto] = {each.name: each for each in inferred}
+    nodes = model.graph.node
+    for value in (values.get(node.output[0]) for node in reversed(nodes[len(nodes) // 2 :])):
+        if value and len(sizes := _sizes(value)) == 4:
+            batch, _, rows, columns = sizes
+            if not batch and min(sizes[1:]) > 1 and abs(rows * width / height - columns) < 1:
+                return value
+    return None
+
+
+def _sizes(value: onnx.ValueInfoProto) -> list[int]:
+    """A free size, as the batch's is, gives 0."""
+    return [each.dim_value for each in value.type.tensor_type.shape.dim]
 
 
 def hint_loss(ours: Tensor, theirs: Tensor) -> Tensor:
